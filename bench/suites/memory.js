@@ -1,0 +1,92 @@
+import { timesFastest } from "../support/compare.js";
+import { addresses, RUN_MS } from "../support/load.js";
+
+const WINDOW_MS = 60_000;
+/** Each answer is stored here, so that no contender's is optimised away. */
+const sink = { answer: undefined };
+
+/** Each returns a function that checks every key once. */
+const CONTENDERS = {
+  async headgate({ limit }) {
+    const { createLimiter } = await import("headgate");
+    const limiter = createLimiter({ limits: `${limit}/minute` });
+    return (keys) => {
+      for (let index = 0; index < keys.length; index++) sink.answer = limiter.checkSync(keys[index]);
+    };
+  },
+  async "@fastify/rate-limit"({ limit, keyCount }) {
+    const { default: LocalStore } = await import("@fastify/rate-limit/store/LocalStore.js");
+    const store = new LocalStore(false, false, keyCount);
+    const keep = (_error, answer) => {
+      sink.answer = answer;
+    };
+    return (keys) => {
+      for (let index = 0; index < keys.length; index++) store.incr(keys[index], keep, WINDOW_MS, limit);
+    };
+  },
+  async "express-rate-limit"() {
+    const { MemoryStore } = await import("express-rate-limit");
+    const store = new MemoryStore();
+    store.init({ windowMs: WINDOW_MS });
+    return async (keys) => {
+      for (let index = 0; index < keys.length; index++) sink.answer = await store.increment(keys[index]);
+    };
+  },
+  async "rate-limiter-flexible"({ limit }) {
+    const { RateLimiterMemory } = await import("rate-limiter-flexible");
+    const limiter = new RateLimiterMemory({ points: limit, duration: WINDOW_MS / 1000, keyPrefix: "" });
+    return async (keys) => {
+      for (let index = 0; index < keys.length; index++) sink.answer = await limiter.consume(keys[index]);
+    };
+  },
+};
+
+function bytesInUse() {
+  globalThis.gc();
+  globalThis.gc();
+  const { heapUsed, arrayBuffers } = process.memoryUsage();
+  return heapUsed + arrayBuffers;
+}
+
+export async function prepare(name, settings) {
+  const keys = addresses(settings.keyCount);
+  await CONTENDERS[name]({ ...settings, keyCount: 1 });
+  const before = bytesInUse();
+  const checkAll = await CONTENDERS[name](settings);
+  if (settings.bytes) {
+    return async () => {
+      await checkAll(keys);
+      return (bytesInUse() - before) / keys.length;
+    };
+  }
+  return async () => {
+    const start = performance.now();
+    let calls = 0;
+    for (; performance.now() - start < RUN_MS; calls += keys.length) await checkAll(keys);
+    return (calls * 1000) / (performance.now() - start);
+  };
+}
+
+const contenders = Object.keys(CONTENDERS);
+
+export const scenarios = [
+  {
+    title: "Memory, checkSync, 10,000 keys",
+    unit: "checks a second",
+    contenders,
+    settings: { keyCount: 10_000, limit: 1e9 },
+    goals: [
+      timesFastest("@fastify/rate-limit", ["@fastify/rate-limit"], 1.1),
+      timesFastest("express-rate-limit", ["express-rate-limit"], 2),
+      timesFastest("rate-limiter-flexible", ["rate-limiter-flexible"], 4),
+    ],
+  },
+  {
+    title: "Memory, size of 1,000,000 keys with one hit each",
+    unit: "bytes a key, besides its text",
+    contenders,
+    rounds: 1,
+    settings: { keyCount: 1_000_000, limit: 100, bytes: true },
+    goals: [{ label: "bytes a key", value: (of) => of("headgate"), atMost: 100 }],
+  },
+];

@@ -1,0 +1,63 @@
+import { Redis } from "ioredis";
+import { ensureInstalled, installCommand } from "../../test/support/programs.js";
+import { startRedis } from "../../test/support/redis-server.js";
+import { timesFastest } from "../support/compare.js";
+import { addresses, throughput } from "../support/load.js";
+
+const LIMIT = 1e9;
+
+const PEERS = {
+  async "rate-limiter-flexible"(client, keyPrefix) {
+    const { RateLimiterRedis } = await import("rate-limiter-flexible");
+    const limiter = new RateLimiterRedis({ storeClient: client, points: LIMIT, duration: 60, keyPrefix });
+    return (key) => limiter.consume(key);
+  },
+  async "rate-limit-redis"(client, prefix) {
+    const { RedisStore } = await import("rate-limit-redis");
+    // `call` would bypass auto-pipelining, and the named methods do not.
+    const sendCommand = (command, ...args) => client[command.toLowerCase()](...args);
+    const store = new RedisStore({ sendCommand, prefix });
+    await store.init({ windowMs: 60_000 });
+    return (key) => store.increment(key);
+  },
+};
+const PIPELINED = ", auto-pipelining";
+const peers = Object.keys(PEERS).flatMap((peer) => [peer, peer + PIPELINED]);
+
+async function checkOf(name, { url }) {
+  if (name !== "headgate") {
+    const client = new Redis(url, { enableAutoPipelining: name.endsWith(PIPELINED) });
+    return PEERS[name.replace(PIPELINED, "")](client, `peer${peers.indexOf(name)}`);
+  }
+  const { createLimiter } = await import("headgate");
+  const { redisStore } = await import("headgate/redis");
+  return createLimiter({ name: "api", store: redisStore({ url }), limits: `${LIMIT}/minute` }).check;
+}
+
+export async function prepare(name, settings) {
+  const check = await checkOf(name, settings);
+  const keys = addresses(settings.keyCount);
+  return () => throughput(check, keys, settings.inFlight);
+}
+
+export async function startServer() {
+  if (!ensureInstalled("redis-server"))
+    throw new Error(`Install Redis first: ${installCommand("redis-server")}`);
+  const { url, stop } = await startRedis();
+  return { settings: { url }, stop };
+}
+
+const scenario = (title, settings, atLeast) => ({
+  title: `Redis, ${title}`,
+  unit: "checks a second",
+  contenders: ["headgate", ...peers],
+  start: startServer,
+  settings,
+  goals: [timesFastest("the fastest peer", peers, atLeast)],
+});
+
+export const scenarios = [
+  scenario("256 in flight, 10,000 keys", { inFlight: 256, keyCount: 10_000 }, 3),
+  scenario("256 in flight, one hot key", { inFlight: 256, keyCount: 1 }, 8),
+  scenario("one check at a time, 10,000 keys", { inFlight: 1, keyCount: 10_000 }, 0.9),
+];

@@ -1,0 +1,74 @@
+import { fork } from "node:child_process";
+
+const ROUNDS = Number(process.env.ROUNDS ?? 7);
+
+export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
+
+export async function startContender(suite, name, settings) {
+  const args = [suite, name, JSON.stringify(settings)];
+  const child = fork(new URL("contender.js", import.meta.url), args, { execArgv: ["--expose-gc"] });
+  let waiting;
+  child.on("message", ({ figure }) => waiting.resolve(figure));
+  child.on("exit", (code) => waiting.reject(new Error(`${name} ended with code ${code}`)));
+  const answer = () => new Promise((resolve, reject) => (waiting = { resolve, reject }));
+  await answer();
+  return {
+    name,
+    figures: [],
+    ask(message = {}) {
+      child.send(message);
+      return answer();
+    },
+    stop: () => child.kill(),
+  };
+}
+
+/** Gives each contender its own process, and takes their measurements in turns after a warm-up round. */
+async function measure(suite, scenario, settings) {
+  const contenders = [];
+  try {
+    for (const name of scenario.contenders) contenders.push(await startContender(suite, name, settings));
+    const take = scenario.measure ?? ((contender) => contender.ask());
+    for (let round = scenario.rounds ? 1 : 0; round <= (scenario.rounds ?? ROUNDS); round++) {
+      for (const contender of round % 2 ? contenders.toReversed() : contenders) {
+        const figure = await take(contender);
+        if (round > 0) contender.figures.push(figure);
+      }
+    }
+    return new Map(contenders.map(({ name, figures }) => [name, figures]));
+  } finally {
+    for (const contender of contenders) contender.stop();
+  }
+}
+
+const format = (figure) => figure.toLocaleString("en-US", { maximumFractionDigits: figure < 1000 ? 2 : 0 });
+
+/**
+ * Runs a scenario and prints its medians and goals. A goal's `value` gets a function that gives a
+ * contender's median, and the goal has `atLeast` or `atMost`, or neither if it only reports.
+ */
+export async function compare(suite, scenario) {
+  const servers = await scenario.start?.();
+  const figures = await measure(suite, scenario, { ...scenario.settings, ...servers?.settings }).finally(
+    servers?.stop,
+  );
+  console.log(`\n${scenario.title} (${scenario.unit})`);
+  for (const [name, all] of figures) {
+    const range = `${format(Math.min(...all))} to ${format(Math.max(...all))}`;
+    console.log(`  ${name.padEnd(44)}${format(median(all)).padStart(12)}   ${range}`);
+  }
+  for (const { label, value, atLeast, atMost } of scenario.goals) {
+    const result = value((name) => median(figures.get(name)));
+    const goal = atLeast === undefined ? `at most ${atMost}` : `at least ${atLeast}`;
+    const met = result >= (atLeast ?? -Infinity) && result <= (atMost ?? Infinity);
+    const verdict = (atLeast ?? atMost) === undefined ? "" : ` (goal: ${goal}) ${met ? "met" : "MISSED"}`;
+    console.log(`  => ${label}: ${format(result)}${verdict}`);
+  }
+}
+
+/** The goal of being so many times as fast as the fastest of these contenders. */
+export const timesFastest = (label, peers, atLeast, ours = "headgate") => ({
+  label: `times ${label}`,
+  value: (of) => of(ours) / Math.max(...peers.map(of)),
+  atLeast,
+});

@@ -1,0 +1,51 @@
+import type { Algorithm } from "./algorithm.js";
+import { quotient } from "./arithmetic.js";
+import { windowEnd } from "./fixed-window.js";
+import { Cell } from "./state.js";
+
+// Spent is the count of the window that holds Stamp, and Previous that of the window before it.
+const enum Window {
+  Previous = Cell.First,
+}
+
+/** The part of a past window's count that still weighs with `leftMs` of this one to go, rounded up. */
+function weighed(count: number, leftMs: number, perMs: number): number {
+  return quotient(count, leftMs, perMs - 1, perMs);
+}
+
+/** The current window's count, plus the previous one's as if it had been spread evenly. */
+export const slidingCounter: Algorithm = {
+  code: 2,
+
+  spent(page, row, rate, now) {
+    const { cells } = page;
+    const at = row * Cell.Count;
+    const leftMs = windowEnd(page, row, rate) - Math.max(now, cells[at + Cell.Stamp]);
+    if (leftMs > 0) return cells[at + Cell.Spent] + weighed(cells[at + Window.Previous], leftMs, rate.perMs);
+    return leftMs > -rate.perMs ? weighed(cells[at + Cell.Spent], leftMs + rate.perMs, rate.perMs) : 0;
+  },
+
+  drainedAt(page, row, rate, target) {
+    const current = page.cells[row * Cell.Count + Cell.Spent];
+    const previous = page.cells[row * Cell.Count + Window.Previous];
+    const end = windowEnd(page, row, rate);
+    if (current <= target) return end - quotient(target - current, rate.perMs, 0, previous);
+    return end + rate.perMs - quotient(target, rate.perMs, 0, current);
+  },
+
+  restoredAt(page, row, rate) {
+    return windowEnd(page, row, rate) + rate.perMs;
+  },
+
+  spend(page, row, rate, now, cost) {
+    const { cells } = page;
+    const at = row * Cell.Count;
+    const end = windowEnd(page, row, rate);
+    if (now >= end) {
+      cells[at + Window.Previous] = now < end + rate.perMs ? cells[at + Cell.Spent] : 0;
+      cells[at + Cell.Spent] = 0;
+    }
+    cells[at + Cell.Spent] += cost;
+    cells[at + Cell.Stamp] = Math.max(now, cells[at + Cell.Stamp]);
+  },
+};

@@ -1,0 +1,60 @@
+/** The numbers that make up one key's state under one limit. */
+export const enum Cell {
+  /** The end of the key's block. */
+  BlockedUntil,
+  /** The time of the latest charge. It never moves back, even if the clock does. */
+  Stamp,
+  /** The units that counted as spent at `Stamp`. */
+  Spent,
+  /** Two cells that each algorithm uses in its own way. */
+  First,
+  Second,
+  Count,
+}
+
+/** The time of something that has not happened. */
+export const NEVER = -Infinity;
+
+/** The states of a number of keys, one row of cells each, packed so that a key is not an object. */
+export class StatePage {
+  readonly cells: Float64Array;
+  /** What does not fit in a row: the older entries of a log. Made when a row first needs it. */
+  #histories: (number[] | undefined)[] | undefined;
+
+  /** The rows hold nothing valid until `clear` or `copy` has written them. */
+  constructor(rows: number) {
+    this.cells = new Float64Array(rows * Cell.Count);
+  }
+
+  history(row: number): number[] | undefined {
+    return this.#histories?.[row];
+  }
+
+  setHistory(row: number, history: number[] | undefined): void {
+    if (history === undefined && this.#histories === undefined) return;
+    this.#histories ??= new Array(this.cells.length / Cell.Count);
+    this.#histories[row] = history;
+  }
+
+  /** Makes the row that of a key never seen. */
+  clear(row: number): void {
+    this.cells[row * Cell.Count + Cell.BlockedUntil] = NEVER;
+    this.clearSpending(row);
+  }
+
+  clearSpending(row: number): void {
+    const at = row * Cell.Count;
+    this.cells[at + Cell.Stamp] = NEVER;
+    this.cells[at + Cell.Spent] = 0;
+    this.cells[at + Cell.First] = 0;
+    this.cells[at + Cell.Second] = 0;
+    this.setHistory(row, undefined);
+  }
+
+  copy(row: number, source: StatePage, sourceRow: number): void {
+    for (let cell = 0; cell < Cell.Count; cell++) {
+      this.cells[row * Cell.Count + cell] = source.cells[sourceRow * Cell.Count + cell];
+    }
+    this.setHistory(row, source.history(sourceRow));
+  }
+}

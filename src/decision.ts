@@ -1,0 +1,102 @@
+/** Why a check passed or failed. `too-costly` can never pass; `limit` and `blocked` can, later. */
+export type Reason = "ok" | "limit" | "too-costly" | "blocked" | "unavailable";
+
+/** Where a key stands under one limit. */
+export interface LimitStatus {
+  allowed: boolean;
+  reason: Reason;
+  /** The limit's name. */
+  name: string;
+  limit: number;
+  /** The units that would pass now: a whole number, never negative. */
+  remaining: number;
+  /** Until everything spent is back. */
+  resetMs: number;
+  /** 0 if allowed, `Infinity` if this cost can never pass. */
+  retryAfterMs: number;
+  /** Leaky bucket: hold the request this long before it goes on. */
+  delayMs: number;
+  /** Decided without the shared store. */
+  degraded: boolean;
+}
+
+/**
+ * The answer to a check. Its figures are those of the deciding limit: the one with the longest wait
+ * if denied, else the one with the least remaining. `delayMs` is the longest of all.
+ */
+export interface Decision extends LimitStatus {
+  /** The same figures for each limit, in the order in which the limits were given. */
+  readonly limits: LimitStatus[];
+}
+
+/** One limit's answer. Under a single limit it is the whole decision, so a check allocates once. */
+export class Verdict implements Decision {
+  declare allowed: boolean;
+  declare reason: Reason;
+  declare name: string;
+  declare limit: number;
+  declare remaining: number;
+  declare resetMs: number;
+  declare retryAfterMs: number;
+  declare delayMs: number;
+  declare degraded: boolean;
+
+  /** `waitMs` is the delay of an allowed request, or the retry time of a denied one. */
+  constructor(
+    of: { name: string; limit: number },
+    reason: Reason,
+    remaining: number,
+    resetMs: number,
+    waitMs: number,
+  ) {
+    const allowed = reason === "ok";
+    this.allowed = allowed;
+    this.reason = reason;
+    this.name = of.name;
+    this.limit = of.limit;
+    this.remaining = remaining;
+    this.resetMs = resetMs;
+    this.retryAfterMs = allowed ? 0 : waitMs;
+    this.delayMs = allowed ? waitMs : 0;
+    this.degraded = false;
+  }
+
+  get limits(): LimitStatus[] {
+    return [{ ...this }];
+  }
+
+  toJSON(): Decision {
+    return { ...this, limits: this.limits };
+  }
+}
+
+class JointVerdict extends Verdict {
+  readonly #parts: Verdict[];
+
+  constructor(parts: Verdict[], deciding: Verdict, waitMs: number) {
+    super(deciding, deciding.reason, deciding.remaining, deciding.resetMs, waitMs);
+    this.#parts = parts;
+  }
+
+  override get limits(): LimitStatus[] {
+    return this.#parts.map((part) => ({ ...part }));
+  }
+}
+
+function outranks(a: Verdict, b: Verdict): boolean {
+  if (a.allowed !== b.allowed) return b.allowed;
+  if (!a.allowed) return a.retryAfterMs > b.retryAfterMs;
+  return a.remaining < b.remaining || (a.remaining === b.remaining && a.resetMs > b.resetMs);
+}
+
+/** Makes one decision of the verdicts of a request's limits. */
+export function combine(verdicts: Verdict[]): Verdict {
+  let deciding = verdicts[0];
+  if (verdicts.length === 1) return deciding;
+  let delayMs = 0;
+  for (const verdict of verdicts) {
+    if (outranks(verdict, deciding)) deciding = verdict;
+    if (verdict.delayMs > delayMs) delayMs = verdict.delayMs;
+  }
+  return new JointVerdict(verdicts, deciding, deciding.allowed ? delayMs : deciding.retryAfterMs);
+}

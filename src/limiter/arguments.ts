@@ -1,0 +1,84 @@
+import { MAX_UNITS } from "../options/limit.js";
+import { badValue, type Place } from "../options/option-error.js";
+import { isRecord, readRecord, readWhole } from "../options/read.js";
+import { digest } from "../stores/digest.js";
+import { type Counter, type Step, Verb } from "../stores/store.js";
+
+/** Whom to count. `42` and `"42"` are one key. */
+export type KeyValue = string | number | bigint;
+/** One key for all limits, or one for each, by the limit's name. */
+export type Key = KeyValue | Readonly<Record<string, KeyValue>>;
+/** One cost for all limits, or one for each, by the limit's name. A cost left out is 1. */
+export type Cost = number | Readonly<Record<string, number | undefined>>;
+
+export interface CheckOptions {
+  cost?: Cost;
+}
+
+const MAX_PLAIN_KEY_LENGTH = 128;
+const MAX_KEY_LENGTH = 2 ** 20;
+const KEY: Place = ["key"];
+const COST: Place = ["cost"];
+
+export function isPlainKey(key: unknown): key is string {
+  return typeof key === "string" && key.length > 0 && key.length <= MAX_PLAIN_KEY_LENGTH;
+}
+
+/** The key as stores get it: a short text. */
+export function readKey(key: unknown, place: Place): string {
+  if (isPlainKey(key)) return key;
+  if (typeof key === "bigint" || Number.isSafeInteger(key)) return readKey(String(key), place);
+  if (typeof key === "string" && key.length > 0 && key.length <= MAX_KEY_LENGTH) return digest(key);
+  throw badValue(place, key, "Give a text of 1 to 1,048,576 characters, or a whole number.");
+}
+
+export function readCost(cost: unknown, place: Place): number {
+  return cost === undefined ? 1 : readWhole(cost, place, 0, MAX_UNITS);
+}
+
+/** The cost among a call's options. `check(key, 5)` and a misspelt `cost` must not pass as a cost of 1. */
+export function costOption(options: unknown): unknown {
+  if (options === undefined) return undefined;
+  const cost = (options as CheckOptions | null)?.cost;
+  return cost !== undefined ? cost : readRecord(options, [], ["cost"]).cost;
+}
+
+function ownValue(byName: Record<string, unknown>, name: string): unknown {
+  return Object.hasOwn(byName, name) ? byName[name] : undefined;
+}
+
+/** Turns the arguments of a limiter's calls into steps. It throws before anything is charged. */
+export class StepReader {
+  readonly #names: string[];
+
+  constructor(private readonly counters: readonly Counter[]) {
+    this.#names = counters.map((counter) => counter.name);
+  }
+
+  /** A step for every limit. */
+  charges(verb: Verb.Charge | Verb.Peek, key: unknown, cost: unknown): Step[] {
+    const keys = this.#byName(key, KEY);
+    const costs = this.#byName(cost, COST);
+    const oneKey = keys ? "" : readKey(key, KEY);
+    const oneCost = costs ? 0 : readCost(cost, COST);
+    return this.counters.map((counter) => ({
+      verb,
+      counter,
+      key: keys ? readKey(ownValue(keys, counter.name), [...KEY, counter.name]) : oneKey,
+      amount: costs ? readCost(ownValue(costs, counter.name), [...COST, counter.name]) : oneCost,
+    }));
+  }
+
+  /** A step for each limit that the key names: one user can be blocked without their organisation. */
+  edits(verb: Verb.Block | Verb.Reset, key: unknown, amount: number): Step[] {
+    const keys = this.#byName(key, KEY);
+    const named = keys ? this.counters.filter(({ name }) => Object.hasOwn(keys, name)) : this.counters;
+    if (named.length === 0) throw badValue(KEY, key, `Name at least one of: ${this.#names.join(", ")}.`);
+    const steps = new StepReader(named).charges(Verb.Peek, key, 0);
+    return steps.map(({ counter, key: stored }) => ({ verb, counter, key: stored, amount }));
+  }
+
+  #byName(value: unknown, place: Place): Record<string, unknown> | undefined {
+    return isRecord(value) ? readRecord(value, place, this.#names) : undefined;
+  }
+}

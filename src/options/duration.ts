@@ -1,0 +1,52 @@
+import { badValue, type Place } from "./option-error.js";
+
+/** A length of time with its unit, such as `"250ms"`, `"5m"`, `"1.5 hours"` or `"31d"`. */
+export type Duration = string;
+
+const DAY_MS = 86_400_000;
+/** A hundred years. Sums of times then stay far inside what a double holds exactly. */
+export const MAX_DURATION_MS = 36_500 * DAY_MS;
+
+/** Largest first. The first spelling is the one that Headgate writes. */
+const UNITS: [ms: number, spellings: string[]][] = [
+  [DAY_MS, ["d", "day", "days"]],
+  [3_600_000, ["h", "hr", "hrs", "hour", "hours"]],
+  [60_000, ["m", "min", "mins", "minute", "minutes"]],
+  [1000, ["s", "sec", "secs", "second", "seconds"]],
+  [1, ["ms", "millisecond", "milliseconds"]],
+  [7 * DAY_MS, ["w", "week", "weeks"]],
+];
+const UNIT_MS = new Map(UNITS.flatMap(([ms, spellings]) => spellings.map((spelling) => [spelling, ms])));
+
+const DURATION = /^(?:(\d+)(?:\.(\d+))? ?)?([a-z]*)$/;
+
+/** Lower case, with single spaces between words and none around them. */
+export function tidy(text: string): string {
+  return text.trim().toLowerCase().replace(/\s+/g, " ");
+}
+
+/** Milliseconds, or the mend if the text is no duration. A unit alone (`"minute"`) is one of it. */
+export function parseDuration(text: string): number | string {
+  const [, whole, decimals = "", unit = ""] = DURATION.exec(tidy(text)) ?? [];
+  if (whole && !unit) return `A duration needs a unit: write "${whole}s" or "${whole}ms".`;
+  if (/^(mo|months?|y|years?)$/.test(unit)) {
+    return 'Months and years vary in length: write the days, such as "30d" or "365d".';
+  }
+  const unitMs = UNIT_MS.get(unit);
+  if (!unitMs) return 'Write a duration such as "30s" or "5m". The units are ms, s, m, h, d and w.';
+  const ms = (Number((whole ?? "1") + decimals) * unitMs) / 10 ** decimals.length;
+  if (Number.isInteger(ms) && ms >= 1 && ms <= MAX_DURATION_MS) return ms;
+  return `A duration is whole milliseconds, from "1ms" to "${formatDuration(MAX_DURATION_MS)}".`;
+}
+
+export function readDuration(value: unknown, place: Place): number {
+  const ms = parseDuration(typeof value === "string" || typeof value === "number" ? String(value) : "");
+  if (typeof ms === "string") throw badValue(place, value, ms);
+  return ms;
+}
+
+/** The one spelling of a duration: in the largest unit that divides it, up to days. */
+export function formatDuration(ms: number): string {
+  const [unitMs, [unit]] = UNITS.find(([candidate]) => ms % candidate === 0) as (typeof UNITS)[number];
+  return `${ms / unitMs}${unit}`;
+}

@@ -1,0 +1,108 @@
+import { ALGORITHMS, type AlgorithmName, type Limit, toRate } from "../algorithms/rate.js";
+import {
+  type Duration,
+  formatDuration,
+  MAX_DURATION_MS,
+  parseDuration,
+  readDuration,
+  tidy,
+} from "./duration.js";
+import { badValue, OptionError, type Place, show } from "./option-error.js";
+import { isRecord, readChoice, readEach, readName, readRecord, readWhole } from "./read.js";
+
+export interface LimitOptions {
+  /** The units allowed each `per`: a whole number from 0. */
+  limit: number;
+  per: Duration;
+  /** Default: `"sliding-window"`. */
+  algorithm?: AlgorithmName;
+  /**
+   * Token bucket: what it holds (default: `limit`). Leaky bucket: how many units may wait behind the
+   * one leaving (default: five seconds' worth).
+   */
+  burst?: number;
+  /** Default: the period in its shortest spelling, such as `"1m"`. */
+  name?: string;
+}
+
+/** A limit: a text such as `"100/minute"`, `"5/5m"` or `"10 per second"`, or an object. */
+export type LimitInput = string | LimitOptions;
+export type LimitsInput = LimitInput | readonly LimitInput[];
+
+/** The largest limit, burst or cost. Sums of a few of them stay exact in a double. */
+export const MAX_UNITS = 1e15;
+const MAX_LIMITS = 32;
+
+const LIMIT_TEXT = /^(\d+|\d{1,3}(?:[,_ ]\d{3})+) ?(?:r|reqs?|requests?)?(?: ?\/ ?| per )(.+)$/;
+const HOW_TO_WRITE = 'Write a limit such as "100/minute", "5/5m" or { limit: 100, per: "1m" }.';
+
+function readText(text: string, place: Place): Limit {
+  const [, count, period] = LIMIT_TEXT.exec(tidy(text)) ?? [];
+  if (!count) throw badValue(place, text, HOW_TO_WRITE);
+  const perMs = parseDuration(period);
+  if (typeof perMs === "string") throw badValue(place, text, perMs);
+  const limit = Number(count.replace(/\D/g, ""));
+  if (limit > MAX_UNITS)
+    throw badValue(place, text, `The largest limit is ${MAX_UNITS.toLocaleString("en-US")}.`);
+  return { name: formatDuration(perMs), algorithm: "sliding-window", limit, perMs, burst: undefined };
+}
+
+function readBurst(
+  value: unknown,
+  place: Place,
+  algorithm: AlgorithmName,
+  limit: number,
+): number | undefined {
+  if (value === undefined) return undefined;
+  if (algorithm !== "token-bucket" && algorithm !== "leaky-bucket") {
+    throw badValue(
+      place,
+      value,
+      `${algorithm} has no burst: remove it, or use token-bucket or leaky-bucket.`,
+    );
+  }
+  const burst = readWhole(value, place, 0, MAX_UNITS);
+  if (limit === 0 && burst > 0) throw badValue(place, value, "A limit of 0 never refills: remove the burst.");
+  return burst;
+}
+
+function readObject(value: unknown, place: Place): Limit {
+  const options = readRecord(value, place, ["limit", "per", "algorithm", "burst", "name"]);
+  const size = readWhole(options.limit, [...place, "limit"], 0, MAX_UNITS);
+  const perMs = readDuration(options.per, [...place, "per"]);
+  const names = Object.keys(ALGORITHMS) as AlgorithmName[];
+  const algorithm = readChoice(options.algorithm ?? "sliding-window", [...place, "algorithm"], names);
+  const limit: Limit = {
+    name: readName(options.name ?? formatDuration(perMs), [...place, "name"]),
+    algorithm,
+    limit: size,
+    perMs,
+    burst: readBurst(options.burst, [...place, "burst"], algorithm, size),
+  };
+  const { capacity } = toRate(limit);
+  if (capacity > MAX_UNITS + 1 || (capacity / size) * perMs > MAX_DURATION_MS) {
+    throw badValue(
+      [...place, "burst"],
+      options.burst,
+      "The bucket would be too large: give a smaller burst.",
+    );
+  }
+  return limit;
+}
+
+export function readLimits(value: unknown, place: Place): Limit[] {
+  if (Array.isArray(value) && (value.length === 0 || value.length > MAX_LIMITS)) {
+    throw badValue(place, value, `Give 1 to ${MAX_LIMITS} limits. ${HOW_TO_WRITE}`);
+  }
+  const names = new Set<string>();
+  return readEach(value, place, (item, itemPlace) => {
+    if (typeof item !== "string" && !isRecord(item)) throw badValue(itemPlace, item, HOW_TO_WRITE);
+    const limit = typeof item === "string" ? readText(item, itemPlace) : readObject(item, itemPlace);
+    if (names.has(limit.name)) {
+      const mend = "A name defaults to the period: give one of the two its own, as in { name, limit, per }.";
+      throw new OptionError(itemPlace, `is a second limit named ${show(limit.name)}. ${mend}`);
+    }
+    names.add(limit.name);
+    return limit;
+  });
+}

@@ -1,0 +1,37 @@
+/** The path to a value among the options, such as `["limits", 1, "per"]`. */
+export type Place = readonly (string | number)[];
+
+const MAX_SHOWN_LENGTH = 80;
+
+/** A value as it should appear in a message: quoted, on one line and short. */
+export function show(value: unknown): string {
+  if (typeof value === "string") {
+    return JSON.stringify(value.length > MAX_SHOWN_LENGTH ? `${value.slice(0, MAX_SHOWN_LENGTH)}…` : value);
+  }
+  if (Array.isArray(value)) return value.length === 0 ? "an empty list" : "a list";
+  if (value instanceof Promise) return "a promise";
+  if (typeof value === "function") return "a function";
+  return typeof value === "object" && value !== null ? "an object" : String(value);
+}
+
+export function showPlace(place: Place): string {
+  const parts = place.map((part) => {
+    if (typeof part === "number") return `[${part}]`;
+    return /^[\w$-]+$/.test(part) ? `.${part}` : `[${show(part)}]`;
+  });
+  return parts.join("").replace(/^\./, "") || "options";
+}
+
+/** A bad option or argument. The message names the place, the value and the mend. */
+export class OptionError extends TypeError {
+  constructor(
+    readonly place: Place,
+    readonly problem: string,
+  ) {
+    super(`headgate: ${showPlace(place)} ${problem}`);
+  }
+}
+
+export function badValue(place: Place, value: unknown, mend: string): OptionError {
+  return new OptionError(place, `is ${value === undefined ? "missing" : show(value)}. ${mend}`);
+}

@@ -1,0 +1,49 @@
+import { badValue, OptionError, type Place } from "./option-error.js";
+
+export function isRecord(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value) && !(value instanceof Promise);
+}
+
+/** Checks for an object with none but the known keys, so that a misspelt option is never ignored. */
+export function readRecord(value: unknown, place: Place, known: readonly string[]): Record<string, unknown> {
+  if (!isRecord(value)) throw badValue(place, value, `Give an object with any of: ${known.join(", ")}.`);
+  for (const key of Object.keys(value)) {
+    if (!known.includes(key)) {
+      throw new OptionError([...place, key], `is not known. Use one of: ${known.join(", ")}.`);
+    }
+  }
+  return value;
+}
+
+export function readWhole(value: unknown, place: Place, min: number, max: number): number {
+  if (Number.isInteger(value) && (value as number) >= min && (value as number) <= max)
+    return (value as number) + 0;
+  throw badValue(place, value, `Give a whole number from ${min} to ${max.toLocaleString("en-US")}.`);
+}
+
+/** One of the choices, in any letter case. */
+export function readChoice<T extends string>(value: unknown, place: Place, choices: readonly T[]): T {
+  const choice = typeof value === "string" && choices.find((known) => known === value.trim().toLowerCase());
+  if (!choice) throw badValue(place, value, `Use one of: ${choices.join(", ")}.`);
+  return choice;
+}
+
+const MAX_NAME_LENGTH = 100;
+
+export function readName(value: unknown, place: Place): string {
+  if (typeof value === "string" && value !== "" && value.length <= MAX_NAME_LENGTH && value.isWellFormed()) {
+    return value;
+  }
+  throw badValue(place, value, `Give a text of 1 to ${MAX_NAME_LENGTH} characters.`);
+}
+
+export function readFunction<T>(value: T | undefined, place: Place): T | undefined {
+  if (value === undefined || typeof value === "function") return value;
+  throw badValue(place, value, "Give a function.");
+}
+
+/** Reads one item or a list of them, giving each its own place. */
+export function readEach<T>(value: unknown, place: Place, read: (item: unknown, place: Place) => T): T[] {
+  if (!Array.isArray(value)) return [read(value, place)];
+  return Array.from(value, (item, index) => read(item, [...place, index]));
+}

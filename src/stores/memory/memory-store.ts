@@ -1,0 +1,165 @@
+import { block, expiresAt, fits, judge } from "../../algorithms/judge.js";
+import { StatePage } from "../../algorithms/state.js";
+import type { Verdict } from "../../decision.js";
+import type { EventListener } from "../../events.js";
+import { badValue } from "../../options/option-error.js";
+import { readFunction, readRecord, readWhole } from "../../options/read.js";
+import { Attachments } from "../attachments.js";
+import { type Counter, closedError, type Step, type Store, Verb } from "../store.js";
+import { Evictor } from "./evictor.js";
+import { rowOf, Slab, type Table } from "./slab.js";
+import { Sweeper } from "./sweeper.js";
+
+export interface MemoryStoreOptions {
+  /** The most keys to hold; a client under three limits takes three. Default: 1,000,000. */
+  maxKeys?: number;
+  /** Returns epoch milliseconds. For tests and replay. Default: `Date.now`. */
+  clock?: () => number;
+}
+
+export interface MemoryCounter extends Counter {
+  readonly table: Table;
+  /** The part of the limit that one unit is. */
+  readonly unitShare: number;
+}
+
+/** A `Map` that keys pass through needs room for twice its size, and V8's holds 2^24. */
+const MAX_KEYS = 8_000_000;
+const FULL_REPORT_INTERVAL_MS = 60_000;
+/** Each new key pays for a look at this many old ones, so keys are freed even when timers cannot run. */
+const SWEPT_PER_NEW_KEY = 2;
+const SWEPT_BEFORE_EVICTING = 32;
+
+/** Stands in for every key that has no state. Nothing is ever spent on it. */
+const BLANK = new StatePage(1);
+BLANK.clear(0);
+
+/** Counts in this process. See `memoryStore`. */
+export class MemoryStore implements Store<MemoryCounter> {
+  readonly shared = false;
+  readonly #slab = new Slab();
+  readonly #tables = new Map<string, Table>();
+  readonly #evictor = new Evictor(this.#slab);
+  readonly #attachments = new Attachments(() => this.#sweeper.stop());
+  readonly #sweeper: Sweeper;
+  #reportedFullAt = -Infinity;
+  #closed = false;
+
+  constructor(
+    private readonly maxKeys: number,
+    private readonly clock: () => number,
+  ) {
+    this.#sweeper = new Sweeper(this.#slab, clock);
+  }
+
+  /** The number of keys held, expired ones that are not yet swept included. */
+  get size(): number {
+    return this.#slab.size;
+  }
+
+  open(counter: Counter): MemoryCounter {
+    const table = this.#tables.get(counter.id) ?? { counter, slots: new Map() };
+    this.#tables.set(counter.id, table);
+    const { id, name, algorithm, limit, perMs, capacity, sliceMs, queues } = counter;
+    const unitShare = 1 / Math.max(1, capacity);
+    return { id, name, algorithm, limit, perMs, capacity, sliceMs, queues, table, unitShare };
+  }
+
+  apply(steps: readonly Step<MemoryCounter>[]): Verdict[] {
+    if (this.#closed) throw closedError("store");
+    const now = this.clock();
+    const commit = steps.length === 1 || steps.every((step) => this.#permits(step, now));
+    const sizeBefore = this.#slab.size;
+    const verdicts = steps.map((step) => this.#run(step, now, commit));
+    if (this.#slab.size > sizeBefore) this.#makeRoom(now, this.#slab.size - sizeBefore);
+    return verdicts;
+  }
+
+  /** `apply` for a lone charge, with no lists to allocate. */
+  charge(counter: MemoryCounter, key: string, cost: number): Verdict {
+    const slot = counter.table.slots.get(key);
+    if (slot === undefined) return this.apply([{ verb: Verb.Charge, counter, key, amount: cost }])[0];
+    return this.#chargeSlot(slot, counter, this.clock(), cost, true);
+  }
+
+  attach(listener: EventListener): () => Promise<void> {
+    return this.#attachments.add(listener);
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    this.#sweeper.stop();
+    this.#slab.clear();
+    for (const table of this.#tables.values()) table.slots.clear();
+  }
+
+  #permits({ verb, counter, key, amount }: Step<MemoryCounter>, now: number): boolean {
+    if (verb !== Verb.Charge) return true;
+    const slot = counter.table.slots.get(key);
+    if (slot === undefined) return amount <= counter.capacity;
+    return fits(this.#slab.pageOf(slot), rowOf(slot), counter, now, amount);
+  }
+
+  #run({ verb, counter, key, amount }: Step<MemoryCounter>, now: number, commit: boolean): Verdict {
+    const cost = verb === Verb.Charge || verb === Verb.Peek ? amount : 0;
+    let slot = counter.table.slots.get(key);
+    if (slot === undefined) {
+      const writes = verb === Verb.Block || (verb === Verb.Charge && commit && amount <= counter.capacity);
+      if (!writes || amount === 0) return judge(BLANK, 0, counter, now, cost, false);
+      slot = this.#slab.add(counter.table, key);
+    }
+    if (verb === Verb.Charge) return this.#chargeSlot(slot, counter, now, cost, commit);
+
+    const page = this.#slab.pageOf(slot);
+    const row = rowOf(slot);
+    if (verb === Verb.Block) block(page, row, now, amount);
+    if (verb === Verb.Reset) page.clear(row);
+    const verdict = judge(page, row, counter, now, cost, false);
+    if (verb !== Verb.Peek && expiresAt(page, row, counter) <= now) this.#slab.remove(slot);
+    return verdict;
+  }
+
+  #chargeSlot(slot: number, counter: MemoryCounter, now: number, cost: number, commit: boolean): Verdict {
+    const page = this.#slab.pageOf(slot);
+    const row = rowOf(slot);
+    const verdict = judge(page, row, counter, now, cost, commit);
+    page.weights[row] = verdict.allowed ? counter.unitShare : 2 * counter.unitShare;
+    return verdict;
+  }
+
+  #makeRoom(now: number, added: number): void {
+    const { maxKeys } = this;
+    this.#sweeper.start();
+    this.#sweeper.sweep(now, added * (this.#slab.size > maxKeys ? SWEPT_BEFORE_EVICTING : SWEPT_PER_NEW_KEY));
+    let lostCounts = false;
+    while (this.#slab.size > maxKeys) lostCounts = this.#evictor.evict(now, added) || lostCounts;
+    if (!lostCounts || Math.abs(now - this.#reportedFullAt) < FULL_REPORT_INTERVAL_MS) return;
+    this.#reportedFullAt = now;
+    const message = `the memory store is full at ${maxKeys} keys and drops those that have spent least. Raise maxKeys to keep them all.`;
+    this.#attachments.report({ type: "store-full", message, maxKeys });
+  }
+}
+
+function wholeMilliseconds(clock: () => number): () => number {
+  const read = (): number => {
+    const now = clock();
+    if (!Number.isFinite(now))
+      throw badValue(["clock()"], now, "Return epoch milliseconds, as Date.now does.");
+    return Math.floor(now);
+  };
+  read();
+  return read;
+}
+
+/**
+ * A store that counts in this process. A limiter with no store makes its own.
+ *
+ * @example
+ * const limiter = createLimiter({ limits: "100/minute", store: memoryStore({ maxKeys: 50_000 }) });
+ */
+export function memoryStore(options: MemoryStoreOptions = {}): MemoryStore {
+  readRecord(options, [], ["maxKeys", "clock"]);
+  const clock = readFunction(options.clock, ["clock"]);
+  const maxKeys = readWhole(options.maxKeys ?? 1_000_000, ["maxKeys"], 1, MAX_KEYS);
+  return new MemoryStore(maxKeys, clock ? wholeMilliseconds(clock) : () => Date.now());
+}

@@ -1,0 +1,47 @@
+import { deepStrictEqual } from "node:assert";
+import type { AlgorithmName } from "../algorithms/rate.js";
+import type { Decision } from "../decision.js";
+import type { Limiter } from "../limiter/limiter.js";
+import type { LimitOptions, LimitsInput } from "../options/limit.js";
+
+/** Makes a limiter on the store under test. Those of one case share their counts unless named apart. */
+export type Setting = (limits: LimitsInput, name?: string) => Limiter;
+export type Case = [name: string, body: (limiter: Setting) => Promise<void>];
+
+const RATE_ALGORITHMS: AlgorithmName[] = [
+  "sliding-window",
+  "sliding-log",
+  "sliding-counter",
+  "fixed-window",
+  "token-bucket",
+  "leaky-bucket",
+];
+
+/** Makes a limit that admits `size` at once. By default its period is so long that nothing refills. */
+export type Sized = (size: number, more?: Partial<LimitOptions>) => LimitOptions;
+
+export function forEachAlgorithm(
+  name: string,
+  body: (limiter: Setting, sized: Sized) => Promise<void>,
+): Case[] {
+  return RATE_ALGORITHMS.map((algorithm) => {
+    const sized: Sized = (limit, more) => {
+      const burst = algorithm === "leaky-bucket" ? Math.max(0, limit - 1) : undefined;
+      return { algorithm, limit, burst, per: "36500d", ...more };
+    };
+    return [`${algorithm}: ${name}`, (limiter) => body(limiter, sized)];
+  });
+}
+
+export function assertHas<T extends object>(actual: T, expected: Partial<T>): void {
+  const named = Object.keys(expected).map((key) => [key, actual[key as keyof T]]);
+  deepStrictEqual(Object.fromEntries(named), expected);
+}
+
+export function atOnce<T>(count: number, call: () => Promise<T>): Promise<T[]> {
+  return Promise.all(Array.from({ length: count }, call));
+}
+
+export function countAllowed(decisions: Decision[]): number {
+  return decisions.filter((decision) => decision.allowed).length;
+}

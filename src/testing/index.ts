@@ -1,0 +1,43 @@
+import { randomUUID } from "node:crypto";
+import { createLimiter, type Limiter } from "../limiter/limiter.js";
+import type { Store } from "../stores/store.js";
+import type { Case, Setting } from "./case.js";
+import { countingCases } from "./counting.js";
+import { timingCases } from "./timing.js";
+import { verbCases } from "./verbs.js";
+
+export interface ConformanceTest {
+  name: string;
+  /** Rejects if the store misbehaves. Takes up to a few seconds. */
+  run(): Promise<void>;
+}
+
+async function runCase(body: Case[1], createStore: () => Store | Promise<Store>): Promise<void> {
+  const store = await createStore();
+  const runId = randomUUID();
+  const limiters: Limiter[] = [];
+  const limiter: Setting = (limits, name = "") => {
+    limiters.push(createLimiter({ name: `${runId}${name}`, store, limits }));
+    return limiters[limiters.length - 1];
+  };
+  try {
+    await body(limiter);
+  } finally {
+    await Promise.all(limiters.map((made) => made.close()));
+    await store.close();
+  }
+}
+
+/**
+ * The behaviour that every store must show, as tests for any runner. Each makes a store, counts under
+ * a name of its own on the real clock, and closes the store.
+ *
+ * @example
+ * for (const { name, run } of conformanceTests(() => redisStore({ url }))) test(name, run);
+ */
+export function conformanceTests(createStore: () => Store | Promise<Store>): ConformanceTest[] {
+  return [...countingCases, ...verbCases, ...timingCases].map(([name, body]) => ({
+    name,
+    run: () => runCase(body, createStore),
+  }));
+}

@@ -1,0 +1,34 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { Redis } from "ioredis";
+import { isInstalled } from "./programs.js";
+import { onFreePort, startProcess } from "./server-process.js";
+
+export const hasRedis = isInstalled("redis-server");
+
+/** Starts an empty Redis on loopback. `admin` is a client for looking behind Headgate's back. */
+export async function startRedis({ port, args = [] } = {}) {
+  if (port === undefined) return onFreePort((free) => startRedis({ port: free, args }));
+  const dir = mkdtempSync(join(tmpdir(), "headgate-redis-"));
+  const base = ["--port", `${port}`, "--bind", "127.0.0.1", "--save", "", "--dir", dir];
+  const server = await startProcess("redis-server", [...base, ...args], /Ready to accept/);
+  const admin = new Redis(port, "127.0.0.1", { lazyConnect: true }).on("error", () => {});
+  return {
+    ...server,
+    port,
+    url: `redis://127.0.0.1:${port}`,
+    admin,
+    /** How often the server has run these commands, inside scripts too. */
+    async calls(...commands) {
+      const stats = await admin.info("commandstats");
+      const count = (command) => Number(new RegExp(`cmdstat_${command}:calls=(\\d+)`).exec(stats)?.[1] ?? 0);
+      return commands.reduce((sum, command) => sum + count(command), 0);
+    },
+    async stop() {
+      admin.disconnect();
+      await server.stop();
+      rmSync(dir, { recursive: true, force: true });
+    },
+  };
+}

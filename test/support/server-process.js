@@ -1,0 +1,56 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { createServer } from "node:net";
+
+export async function freePort() {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address();
+  await new Promise((resolve) => server.close(resolve));
+  return port;
+}
+
+const running = new Set();
+process.on("exit", () => {
+  for (const child of running) child.kill("SIGKILL");
+});
+
+/** Starts a program and waits until it prints `ready`. `match` is what matched. */
+export async function startProcess(command, args, ready, options = {}) {
+  const child = spawn(command, args, { stdio: ["ignore", "pipe", "pipe"], ...options });
+  running.add(child);
+  const exited = new Promise((resolve) => child.once("close", resolve)).then(() => running.delete(child));
+  let output = "";
+  const match = await new Promise((resolve, reject) => {
+    const read = (chunk) => {
+      output = (output + chunk).slice(-20_000);
+      const found = ready.exec(output);
+      if (found) resolve(found);
+    };
+    child.stdout.on("data", read);
+    child.stderr.on("data", read);
+    child.once("error", reject);
+    exited.then(() => reject(new Error(`${command} ended before it was ready:\n${output}`)));
+  });
+  return {
+    match,
+    output: () => output,
+    freeze: () => child.kill("SIGSTOP"),
+    thaw: () => child.kill("SIGCONT"),
+    async stop() {
+      child.kill("SIGKILL");
+      await exited;
+    },
+  };
+}
+
+/** Another process can take a free port before the server binds it, so this tries a few. */
+export async function onFreePort(start) {
+  for (let triesLeft = 4; ; triesLeft--) {
+    try {
+      return await start(await freePort());
+    } catch (error) {
+      if (triesLeft === 0 || !/already in use/i.test(error.message)) throw error;
+    }
+  }
+}

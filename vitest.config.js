@@ -1,0 +1,11 @@
+import { defineConfig } from "vitest/config";
+
+export default defineConfig({
+  test: {
+    include: ["src/**/*.test.ts", "test/**/*.test.ts"],
+    globalSetup: "test/support/install-servers.js",
+    setupFiles: "test/support/seed.js",
+    testTimeout: 60_000,
+    hookTimeout: 60_000,
+  },
+});
