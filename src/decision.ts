@@ -31,15 +31,15 @@ export interface Decision extends LimitStatus {
 
 /** One limit's answer. Under a single limit it is the whole decision, so a check allocates once. */
 export class Verdict implements Decision {
-  declare allowed: boolean;
-  declare reason: Reason;
-  declare name: string;
-  declare limit: number;
-  declare remaining: number;
-  declare resetMs: number;
-  declare retryAfterMs: number;
-  declare delayMs: number;
-  declare degraded: boolean;
+  allowed: boolean;
+  reason: Reason;
+  name: string;
+  limit: number;
+  remaining: number;
+  resetMs: number;
+  retryAfterMs: number;
+  delayMs: number;
+  degraded: boolean;
 
   /** `waitMs` is the delay of an allowed request, or the retry time of a denied one. */
   constructor(

@@ -18,8 +18,8 @@ describe.skipIf(!hasRedis)("the Lua twins (needs redis-server)", () => {
     vi.spyOn(Sweeper.prototype, "sweep").mockImplementation(() => {});
     redis = await startRedis();
     const script = SCRIPT.replace("call('TIME')", "{ ARGV[2], ARGV[3] }").replace(
-      "'%d', ttl",
-      "'%d', ttl + 1e7",
+      "-ttl or ttl)",
+      "1e7 or 1e7)",
     );
     hash = await redis.admin.script("LOAD", script);
   });

@@ -86,6 +86,23 @@ describe.skipIf(!hasRedis)("the Redis store (needs redis-server)", () => {
     for (const key of keys) expect(await redis.admin.pttl(key)).toBeGreaterThan(0);
   });
 
+  test.each(ALGORITHMS)("a busy %s key is kept until all is back, and little longer", async (algorithm) => {
+    const { check, name } = limiterOn({ algorithm, limit: 2000, per: "10s" });
+    for (let call = 0; call < 60; call++) {
+      const askedAt = Date.now();
+      const { resetMs } = await check("a", { cost: 10 });
+      const answeredAt = Date.now();
+      const [key] = await redis.admin.keys(`headgate:${name}:*`);
+      const droppedAt = key ? await redis.admin.pexpiretime(key) : -2;
+      if (droppedAt === -2) expect(Date.now()).toBeGreaterThanOrEqual(askedAt + resetMs);
+      else
+        expect(droppedAt).toSatisfy(
+          (at) => at >= askedAt + resetMs && at <= answeredAt + resetMs + 100 + 1000,
+        );
+      await sleep(3);
+    }
+  });
+
   test("a check after SCRIPT FLUSH is counted once", async () => {
     const { check } = limiterOn("10/minute");
     await check("a");
@@ -132,11 +149,11 @@ describe.skipIf(!hasRedis)("the Redis store (needs redis-server)", () => {
   test("a value in an unknown format fails its own check, is left alone, and yields to reset", async () => {
     const { check, reset } = limiterOn("5/minute", "format", redisStore({ url: redis.url, prefix: "own" }));
     const key = "own:format:::sw:1m::a";
-    await redis.admin.set(key, "\x02".repeat(41));
+    await redis.admin.set(key, "\x02".repeat(53));
     const [foreign, other] = await Promise.allSettled([check("a"), check("b")]);
     expect(foreign.reason.message).toMatch(/unknown format/);
     expect(other.value.remaining).toBe(4);
-    expect(await redis.admin.get(key)).toBe("\x02".repeat(41));
+    expect(await redis.admin.get(key)).toBe("\x02".repeat(53));
     await reset("a");
     expect(await check("a")).toMatchObject({ remaining: 4 });
   });

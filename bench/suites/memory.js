@@ -87,6 +87,6 @@ export const scenarios = [
     contenders,
     rounds: 1,
     settings: { keyCount: 1_000_000, limit: 100, bytes: true },
-    goals: [{ label: "bytes a key", value: (of) => of("headgate"), atMost: 100 }],
+    goals: [{ label: "bytes a key", value: (typical) => typical((of) => of("headgate")), atMost: 100 }],
   },
 ];

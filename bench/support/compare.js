@@ -1,6 +1,6 @@
 import { fork } from "node:child_process";
 
-const ROUNDS = Number(process.env.ROUNDS ?? 7);
+const ROUNDS = Number(process.env.ROUNDS ?? 15);
 
 export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
@@ -44,8 +44,9 @@ async function measure(suite, scenario, settings) {
 const format = (figure) => figure.toLocaleString("en-US", { maximumFractionDigits: figure < 1000 ? 2 : 0 });
 
 /**
- * Runs a scenario and prints its medians and goals. A goal's `value` gets a function that gives a
- * contender's median, and the goal has `atLeast` or `atMost`, or neither if it only reports.
+ * Runs a scenario and prints its medians and goals. A goal's `value` gets `typical`, which takes the
+ * median over the rounds of anything computed from one round's figures: a noisy machine changes speed
+ * less within a round than between them. A goal has `atLeast` or `atMost`, or neither if it only reports.
  */
 export async function compare(suite, scenario) {
   const servers = await scenario.start?.();
@@ -57,8 +58,10 @@ export async function compare(suite, scenario) {
     const range = `${format(Math.min(...all))} to ${format(Math.max(...all))}`;
     console.log(`  ${name.padEnd(44)}${format(median(all)).padStart(12)}   ${range}`);
   }
+  const rounds = [...figures.values()][0];
+  const typical = (compute) => median(rounds.map((_, round) => compute((name) => figures.get(name)[round])));
   for (const { label, value, atLeast, atMost } of scenario.goals) {
-    const result = value((name) => median(figures.get(name)));
+    const result = value(typical);
     const goal = atLeast === undefined ? `at most ${atMost}` : `at least ${atLeast}`;
     const met = result >= (atLeast ?? -Infinity) && result <= (atMost ?? Infinity);
     const verdict = (atLeast ?? atMost) === undefined ? "" : ` (goal: ${goal}) ${met ? "met" : "MISSED"}`;
@@ -69,6 +72,6 @@ export async function compare(suite, scenario) {
 /** The goal of being so many times as fast as the fastest of these contenders. */
 export const timesFastest = (label, peers, atLeast, ours = "headgate") => ({
   label: `times ${label}`,
-  value: (of) => of(ours) / Math.max(...peers.map(of)),
+  value: (typical) => Math.min(...peers.map((peer) => typical((of) => of(ours) / of(peer)))),
   atLeast,
 });

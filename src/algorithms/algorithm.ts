@@ -27,6 +27,6 @@ export interface Algorithm {
   drainedAt(page: StatePage, row: number, rate: Rate, target: number): number;
   /** The time at which nothing counts as spent. */
   restoredAt(page: StatePage, row: number, rate: Rate): number;
-  /** Records a cost above 0. */
-  spend(page: StatePage, row: number, rate: Rate, now: number, cost: number): void;
+  /** Records a cost above 0, and returns the new `restoredAt`. */
+  spend(page: StatePage, row: number, rate: Rate, now: number, cost: number): number;
 }

@@ -5,12 +5,12 @@ export const arithmeticLua = `
 local function divide(a, b, add, divisor)
   local sum = a * b + add
   if sum < ${EXACT_BELOW} then
-    local whole = floor(sum / divisor)
-    return whole, sum - whole * divisor
+    local rest = sum % divisor
+    return (sum - rest) / divisor, rest
   end
   if b > a then a, b = b, a end
-  local whole, partWhole = floor(add / divisor), floor(a / divisor)
-  local rest, partRest = add - whole * divisor, a - partWhole * divisor
+  local rest, partRest = add % divisor, a % divisor
+  local whole, partWhole = (add - rest) / divisor, (a - partRest) / divisor
   while b > 0 do
     if b % 2 == 1 then
       b, whole, rest = b - 1, whole + partWhole, rest + partRest

@@ -1,28 +1,23 @@
-import { arithmeticLua } from "./arithmetic.lua.js";
+import { bucket } from "./bucket.js";
+import type { Twin } from "./twin.lua.js";
+
+const drainedAt = (target: string): string =>
+  `stamp + divide(spent - ${target} - 1, per, per - first + second - 1, second)`;
 
 /** `first` is the progress toward the next unit and `second` the refill. */
-export const bucketLua = `
-${arithmeticLua}
+export const bucketTwin: Twin = {
+  code: bucket.code,
 
-local function spent(state, rate)
-  local owed, elapsed = state.spent, now - state.stamp
-  if owed == 0 or elapsed <= 0 then return owed, state.first end
-  local refilled, progress = divide(elapsed, state.second, state.first, rate.per)
-  if refilled < owed then return owed - refilled, progress end
-  return 0, 0
-end
+  spent: `
+    local refilled, progress = 0, first
+    if spent > 0 and now > stamp then refilled, progress = divide(now - stamp, second, first, per) end
+    used = refilled < spent and spent - refilled or 0`,
 
-local function drainedAt(state, rate, target)
-  local refill = state.second
-  return state.stamp + divide(state.spent - target - 1, rate.per, rate.per - state.first + refill - 1, refill)
-end
+  drainedAt: `time = ${drainedAt("target")}`,
 
-local function restoredAt(state, rate)
-  return state.spent == 0 and NEVER or drainedAt(state, rate, 0)
-end
+  restoredAt: `time = spent > 0 and ${drainedAt("0")} or NEVER`,
 
-local function spend(state, rate, cost)
-  local owed, progress = spent(state, rate)
-  state.spent, state.first, state.second = owed + cost, progress, rate.limit
-  if now > state.stamp then state.stamp = now end
-end`;
+  spend: `
+    first, second = used > 0 and progress or 0, limit
+    spent, stamp = used + cost, now > stamp and now or stamp`,
+};

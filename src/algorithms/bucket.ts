@@ -52,5 +52,6 @@ export const bucket: Algorithm = {
     cells[at + Bucket.Refill] = rate.limit;
     cells[at + Cell.Spent] = owed + cost;
     cells[at + Cell.Stamp] = time;
+    return drainedAt(page, row, rate, 0);
   },
 };

@@ -1,17 +1,12 @@
-export const windowEndLua = `
-local function windowEnd(state, rate)
-  return floor(state.stamp / rate.per) * rate.per + rate.per
-end`;
+import { fixedWindow } from "./fixed-window.js";
+import type { Twin } from "./twin.lua.js";
 
-export const fixedWindowLua = `
-${windowEndLua}
-local drainedAt, restoredAt = windowEnd, windowEnd
+export const WINDOW_END = "(spent > 0 and stamp - stamp % per + per or NEVER)";
 
-local function spent(state, rate)
-  return now < windowEnd(state, rate) and state.spent or 0
-end
-
-local function spend(state, rate, cost)
-  state.spent = spent(state, rate) + cost
-  if now > state.stamp then state.stamp = now end
-end`;
+export const fixedWindowTwin: Twin = {
+  code: fixedWindow.code,
+  spent: `used = now < ${WINDOW_END} and spent or 0`,
+  drainedAt: `time = ${WINDOW_END}`,
+  restoredAt: `time = ${WINDOW_END}`,
+  spend: "spent, stamp = used + cost, now > stamp and now or stamp",
+};

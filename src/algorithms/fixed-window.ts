@@ -22,5 +22,6 @@ export const fixedWindow: Algorithm = {
     const at = row * Cell.Count;
     page.cells[at + Cell.Spent] = spent(page, row, rate, now) + cost;
     page.cells[at + Cell.Stamp] = Math.max(now, page.cells[at + Cell.Stamp]);
+    return windowEnd(page, row, rate);
   },
 };

@@ -1,53 +1,46 @@
-import { bucket } from "./bucket.js";
-import { bucketLua } from "./bucket.lua.js";
-import { fixedWindow } from "./fixed-window.js";
-import { fixedWindowLua } from "./fixed-window.lua.js";
-import { log } from "./log.js";
-import { logLua } from "./log.lua.js";
-import { slidingCounter } from "./sliding-counter.js";
-import { slidingCounterLua } from "./sliding-counter.lua.js";
+import { bucketTwin } from "./bucket.lua.js";
+import { fixedWindowTwin } from "./fixed-window.lua.js";
+import { logTwin } from "./log.lua.js";
+import { slidingCounterTwin } from "./sliding-counter.lua.js";
+import type { Twin } from "./twin.lua.js";
 
-/** A verdict's reason, as the script reports it. */
-export const REASONS = ["ok", "limit", "too-costly", "blocked"] as const;
-const code = (reason: (typeof REASONS)[number]): number => REASONS.indexOf(reason);
+/** What `left` is set to for a blocked key. */
+export const BLOCKED = -1;
 
-const twins: [number, string][] = [
-  [log.code, logLua],
-  [fixedWindow.code, fixedWindowLua],
-  [slidingCounter.code, slidingCounterLua],
-  [bucket.code, bucketLua],
-];
+const judgeWith = (twin: Twin): string => `
+  if code == ${twin.code} then
+    local used, time
+    ${twin.spent}
+    left = used < capacity and capacity - used or 0
+    if cost > left or blocked > now then
+      time = blocked
+      if cost > capacity then
+        time = -NEVER
+      elseif cost > left then
+        local target = capacity - cost
+        ${twin.drainedAt}
+      end
+      wait = now - (time > blocked and time or blocked)
+      if blocked > now then left = ${BLOCKED} end
+    elseif cost > 0 then
+      if queues == 1 then
+        ${twin.restoredAt}
+        if time > now then wait = time - now end
+      end
+      if commit then
+        ${twin.spend}
+        left, changed = left - cost, true
+      end
+    end
+    ${twin.restoredAt}
+    if blocked > time then time = blocked end
+    reset = time > now and time - now or 0
+  else`;
 
 /**
- * Defines `algorithm` and `judge`, given `now`, `NEVER`, `floor` and `history`. Redis makes a script's
- * functions anew on each call, so `algorithm` makes only those that the call uses.
- * `judge` returns the reason, what remains, the reset time and the delay or retry time.
+ * The twin of `judge`. Given `cost` and `commit`, it sets `left`, `reset` and `wait`, which starts at 0:
+ * the delay of an allowed cost, or the retry time of a denied one, negated.
  */
-export const judgeLua = `
-local function algorithm(code)
-${twins.map(([twin, lua]) => `if code == ${twin} then ${lua}\nreturn spent, drainedAt, restoredAt, spend end`).join("\n")}
-end
-
-local function judge(state, rate, cost, commit)
-  local capacity, blocked = rate.capacity, state.blocked
-  local left = capacity - rate.spent(state, rate)
-  if left < 0 then left = 0 end
-  local reason, wait = ${code("ok")}, 0
-  if cost > left or blocked > now then
-    if cost > capacity then
-      reason, wait = ${code("too-costly")}, 1 / 0
-    elseif cost > left then
-      reason, wait = ${code("limit")}, rate.drainedAt(state, rate, capacity - cost) - now
-    end
-    if blocked > now then reason, left, wait = ${code("blocked")}, 0, math.max(wait, blocked - now) end
-  elseif cost > 0 then
-    if rate.queues then wait = math.max(0, rate.restoredAt(state, rate) - now) end
-    if commit then
-      rate.spend(state, rate, cost)
-      left, state.changed = left - cost, true
-    end
-  end
-  local expires = rate.restoredAt(state, rate)
-  if blocked > expires then expires = blocked end
-  return reason, left, expires > now and expires - now or 0, wait
-end`;
+export const judgeLua = `${[logTwin, bucketTwin, fixedWindowTwin, slidingCounterTwin]
+  .map((twin) => judgeWith(twin).trim())
+  .join("")} error('unknown algorithm') end`;

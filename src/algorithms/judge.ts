@@ -18,29 +18,40 @@ export function block(page: StatePage, row: number, now: number, durationMs: num
   page.cells[row * Cell.Count + Cell.BlockedUntil] = durationMs > 0 ? now + durationMs : NEVER;
 }
 
-function available(page: StatePage, row: number, rate: Rate, now: number): number {
-  const left = rate.capacity - rate.algorithm.spent(page, row, rate, now);
-  return Math.max(left, 0);
-}
-
-function resetMs(page: StatePage, row: number, rate: Rate, now: number): number {
-  const ms = expiresAt(page, row, rate) - now;
-  return Math.max(ms, 0);
+function until(time: number, now: number): number {
+  return time > now ? time - now : 0;
 }
 
 /** Whether `judge` would allow the cost. */
 export function fits(page: StatePage, row: number, rate: Rate, now: number, cost: number): boolean {
-  return cost <= available(page, row, rate, now) && !isBlocked(page, row, now);
+  const left = rate.capacity - rate.algorithm.spent(page, row, rate, now);
+  return (cost <= left || cost === 0) && !isBlocked(page, row, now);
 }
 
-function deny(page: StatePage, row: number, rate: Rate, now: number, cost: number, left: number): Verdict {
-  let retryAt = page.cells[row * Cell.Count + Cell.BlockedUntil];
-  if (cost > rate.capacity) retryAt = Infinity;
-  else if (cost > left)
-    retryAt = Math.max(retryAt, rate.algorithm.drainedAt(page, row, rate, rate.capacity - cost));
-  const blocked = isBlocked(page, row, now);
-  const reason = blocked ? "blocked" : cost > rate.capacity ? "too-costly" : "limit";
-  return new Verdict(rate, reason, blocked ? 0 : left, resetMs(page, row, rate, now), retryAt - now);
+/** Every case but the common one, which `judge` keeps short enough for V8 to inline. */
+function judgeFully(
+  page: StatePage,
+  row: number,
+  rate: Rate,
+  now: number,
+  cost: number,
+  commit: boolean,
+  left: number,
+): Verdict {
+  const { algorithm, capacity } = rate;
+  const blockedUntil = page.cells[row * Cell.Count + Cell.BlockedUntil];
+  let resetMs = until(expiresAt(page, row, rate), now);
+  if (cost > left || blockedUntil > now) {
+    const fitsAt =
+      cost > capacity ? Infinity : cost > left ? algorithm.drainedAt(page, row, rate, capacity - cost) : now;
+    if (blockedUntil > now)
+      return new Verdict(rate, "blocked", 0, resetMs, Math.max(fitsAt, blockedUntil) - now);
+    return new Verdict(rate, cost > capacity ? "too-costly" : "limit", left, resetMs, fitsAt - now);
+  }
+  const delayMs = rate.queues && cost > 0 ? resetMs : 0;
+  if (!commit || cost === 0) return new Verdict(rate, "ok", left, resetMs, delayMs);
+  resetMs = algorithm.spend(page, row, rate, now, cost) - now;
+  return new Verdict(rate, "ok", left - cost, resetMs, delayMs);
 }
 
 /** Says whether the cost passes under one limit, and with `commit` spends it if it does. */
@@ -52,12 +63,16 @@ export function judge(
   cost: number,
   commit: boolean,
 ): Verdict {
-  let left = available(page, row, rate, now);
-  if (cost > left || isBlocked(page, row, now)) return deny(page, row, rate, now, cost, left);
-  const delayMs = rate.queues && cost > 0 ? resetMs(page, row, rate, now) : 0;
-  if (commit && cost > 0) {
-    rate.algorithm.spend(page, row, rate, now, cost);
-    left -= cost;
+  const { algorithm } = rate;
+  const left = rate.capacity - algorithm.spent(page, row, rate, now);
+  if (
+    commit &&
+    cost > 0 &&
+    cost <= left &&
+    !rate.queues &&
+    page.cells[row * Cell.Count + Cell.BlockedUntil] <= now
+  ) {
+    return new Verdict(rate, "ok", left - cost, algorithm.spend(page, row, rate, now, cost) - now, 0);
   }
-  return new Verdict(rate, "ok", left, resetMs(page, row, rate, now), delayMs);
+  return judgeFully(page, row, rate, now, cost, commit, left > 0 ? left : 0);
 }

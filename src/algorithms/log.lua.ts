@@ -1,51 +1,72 @@
-/** `first` is the newest entry's units and `second` the oldest entry's time. */
-export const logLua = `
-local entry, append = history()
+import { log } from "./log.js";
+import { ENTRY, STORED_HEAD } from "./state-format.js";
+import type { Twin } from "./twin.lua.js";
 
-local function spent(state, rate)
-  local cutoff = now - rate.per
-  if state.second <= cutoff and state.spent > 0 then
-    state.changed = true
-    if state.stamp <= cutoff then
-      state.stamp, state.spent, state.first, state.second = NEVER, 0, 0, 0
-      state.oldest = state.ending
-      return 0
+// `first` is the newest entry's units and `second` the oldest entry's time. The history is `stored`
+// entries in Redis, of which `value` holds the start, then those packed in `added`. The first `dead`
+// of them have expired.
+const ENTRY_COUNT = `stored + #added / ${ENTRY.bytes}`;
+
+/** Sets the locals `entryAt` and `units` to entry number `index`, counted from 0. */
+const readEntry = (index: string): string => `
+  local source, offset = value, ${STORED_HEAD.bytes} + ${index} * ${ENTRY.bytes}
+  if ${index} >= stored then
+    source, offset = added, (${index} - stored) * ${ENTRY.bytes}
+  elseif offset + ${ENTRY.bytes} > #value then
+    if viewKey ~= key or offset < viewAt or offset >= viewAt + #view then
+      viewKey, viewAt = key, offset
+      view = call('GETRANGE', keys[key], format('%d', offset), format('%d', offset + ${64 * ENTRY.bytes - 1}))
     end
-    state.second = state.stamp
-    while state.oldest < state.ending do
-      local time, units = entry(state, state.oldest)
-      if time > cutoff then
-        state.second = time
-        break
+    source, offset = view, offset - viewAt
+  end
+  local entryAt, units = decode('${ENTRY.format}', source, 1 + offset)`;
+
+export const logTwin: Twin = {
+  code: log.code,
+
+  spent: `
+    if second <= now - per and spent > 0 then
+      local count = ${ENTRY_COUNT}
+      changed = true
+      if stamp <= now - per then
+        stamp, spent, first, second, dead = NEVER, 0, 0, 0, count
+      else
+        second = stamp
+        while dead < count do
+          ${readEntry("dead")}
+          if entryAt > now - per then
+            second = entryAt
+            break
+          end
+          spent, dead = spent - units, dead + 1
+        end
       end
-      state.spent, state.oldest = state.spent - units, state.oldest + 2
     end
-  end
-  return state.spent
-end
+    used = spent`,
 
-local function drainedAt(state, rate, target)
-  local excess = state.spent - target
-  if excess == 1 then return state.second + rate.per end
-  for index = state.oldest, state.ending - 1, 2 do
-    local time, units = entry(state, index)
-    excess = excess - units
-    if excess <= 0 then return time + rate.per end
-  end
-  return state.stamp + rate.per
-end
+  drainedAt: `
+    local excess = spent - target
+    if excess == 1 then
+      time = second + per
+    else
+      time = stamp + per
+      for index = dead, ${ENTRY_COUNT} - 1 do
+        ${readEntry("index")}
+        excess = excess - units
+        if excess <= 0 then
+          time = entryAt + per
+          break
+        end
+      end
+    end`,
 
-local function restoredAt(state, rate)
-  return state.stamp + rate.per
-end
+  restoredAt: "time = stamp + per",
 
-local function spend(state, rate, cost)
-  local stamp, total, newest = state.stamp, state.spent, state.first
-  local time = now > stamp and now or stamp
-  if stamp < time - time % rate.slice and total > 0 then
-    append(state, stamp, newest)
-    newest = 0
-  end
-  if newest == total then state.second = time end
-  state.stamp, state.first, state.spent = time, newest + cost, total + cost
-end`;
+  spend: `
+    local latest = now > stamp and now or stamp
+    if stamp < latest - latest % slice and spent > 0 then
+      added, first = added .. pack('${ENTRY.format}', stamp, first), 0
+    end
+    if first == spent then second = latest end
+    stamp, first, spent = latest, first + cost, spent + cost`,
+};

@@ -36,13 +36,15 @@ function expire(page: StatePage, row: number, cutoff: number): void {
   history[0] = oldest;
 }
 
-/** Moves the newest entry from the row to the history. */
-function archive(page: StatePage, row: number): void {
-  const time = page.cells[row * Cell.Count + Cell.Stamp];
-  const units = page.cells[row * Cell.Count + Log.NewestUnits];
+/** Starts a new, empty entry. The newest moves from the row to the history. */
+function startEntry(page: StatePage, row: number): void {
+  const at = row * Cell.Count;
+  const units = page.cells[at + Log.NewestUnits];
+  if (units === 0) return;
   const history = page.history(row);
-  if (history === undefined) page.setHistory(row, [1, time, units]);
-  else history.push(time, units);
+  if (history === undefined) page.setHistory(row, [1, page.cells[at + Cell.Stamp], units]);
+  else history.push(page.cells[at + Cell.Stamp], units);
+  page.cells[at + Log.NewestUnits] = 0;
 }
 
 /**
@@ -79,15 +81,16 @@ export const log: Algorithm = {
   spend(page, row, rate, now, cost) {
     const { cells } = page;
     const at = row * Cell.Count;
-    const stamp = cells[at + Cell.Stamp];
-    const time = Math.max(now, stamp);
-    if (stamp < spanStart(time, rate.sliceMs) && cells[at + Cell.Spent] > 0) {
-      archive(page, row);
-      cells[at + Log.NewestUnits] = 0;
+    let time = cells[at + Cell.Stamp];
+    if (now > time) {
+      if (time < spanStart(now, rate.sliceMs)) startEntry(page, row);
+      cells[at + Cell.Stamp] = time = now;
     }
-    if (cells[at + Log.NewestUnits] === cells[at + Cell.Spent]) cells[at + Log.OldestAt] = time;
-    cells[at + Cell.Stamp] = time;
-    cells[at + Log.NewestUnits] += cost;
-    cells[at + Cell.Spent] += cost;
+    const newest = cells[at + Log.NewestUnits] + cost;
+    const spent = cells[at + Cell.Spent] + cost;
+    cells[at + Log.NewestUnits] = newest;
+    cells[at + Cell.Spent] = spent;
+    if (newest === spent) cells[at + Log.OldestAt] = time;
+    return time + rate.perMs;
   },
 };

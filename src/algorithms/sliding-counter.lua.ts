@@ -1,33 +1,30 @@
-import { arithmeticLua } from "./arithmetic.lua.js";
-import { windowEndLua } from "./fixed-window.lua.js";
+import { WINDOW_END } from "./fixed-window.lua.js";
+import { slidingCounter } from "./sliding-counter.js";
+import type { Twin } from "./twin.lua.js";
 
 /** `first` is the previous window's count. */
-export const slidingCounterLua = `
-${arithmeticLua}
-${windowEndLua}
+export const slidingCounterTwin: Twin = {
+  code: slidingCounter.code,
 
-local function spent(state, rate)
-  local per = rate.per
-  local left = windowEnd(state, rate) - (now > state.stamp and now or state.stamp)
-  if left > 0 then return state.spent + divide(state.first, left, per - 1, per) end
-  return left > -per and divide(state.spent, left + per, per - 1, per) or 0
-end
+  spent: `
+    local ending = ${WINDOW_END}
+    local toGo = ending - (now > stamp and now or stamp)
+    if toGo > 0 then
+      used = spent + divide(first, toGo, per - 1, per)
+    else
+      used = toGo > -per and divide(spent, toGo + per, per - 1, per) or 0
+    end`,
 
-local function drainedAt(state, rate, target)
-  local ending = windowEnd(state, rate)
-  if state.spent <= target then return ending - divide(target - state.spent, rate.per, 0, state.first) end
-  return ending + rate.per - divide(target, rate.per, 0, state.spent)
-end
+  drainedAt: `
+    if spent <= target then
+      time = ending - divide(target - spent, per, 0, first)
+    else
+      time = ending + per - divide(target, per, 0, spent)
+    end`,
 
-local function restoredAt(state, rate)
-  return windowEnd(state, rate) + rate.per
-end
+  restoredAt: `time = ${WINDOW_END} + per`,
 
-local function spend(state, rate, cost)
-  local ending = windowEnd(state, rate)
-  if now >= ending then
-    state.first, state.spent = now < ending + rate.per and state.spent or 0, 0
-  end
-  state.spent = state.spent + cost
-  if now > state.stamp then state.stamp = now end
-end`;
+  spend: `
+    if now >= ending then first, spent = now < ending + per and spent or 0, 0 end
+    spent, stamp = spent + cost, now > stamp and now or stamp`,
+};

@@ -47,5 +47,6 @@ export const slidingCounter: Algorithm = {
     }
     cells[at + Cell.Spent] += cost;
     cells[at + Cell.Stamp] = Math.max(now, cells[at + Cell.Stamp]);
+    return windowEnd(page, row, rate) + rate.perMs;
   },
 };

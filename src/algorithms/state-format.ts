@@ -1,8 +1,12 @@
 import { Cell, StatePage } from "./state.js";
 
-/** A stored state is this byte, then its cells and its history as little-endian doubles. */
+// A stored state is a head, then a log's older entries. The formats are those of Lua's `struct`.
+
 export const FORMAT_VERSION = 1;
-export const HEAD_BYTES = 1 + 8 * Cell.Count;
+/** The format version, the cells, when the store drops the key, and how many of the entries have expired. */
+export const STORED_HEAD = { format: `<B${"d".repeat(Cell.Count)}dI4`, bytes: 1 + 8 * Cell.Count + 8 + 4 };
+/** Time and units. */
+export const ENTRY = { format: "<dd", bytes: 16 };
 
 /** Reads a stored state into row 0 of a new page. No bytes are a key never seen. */
 export function decodeState(bytes: Buffer): StatePage {
@@ -10,11 +14,9 @@ export function decodeState(bytes: Buffer): StatePage {
   page.clear(0);
   if (bytes.length === 0) return page;
   for (let cell = 0; cell < Cell.Count; cell++) page.cells[cell] = bytes.readDoubleLE(1 + 8 * cell);
-  if (bytes.length > HEAD_BYTES) {
-    const history: number[] = [];
-    for (let offset = HEAD_BYTES; offset < bytes.length; offset += 8)
-      history.push(bytes.readDoubleLE(offset));
-    page.setHistory(0, history);
-  }
+  const history = [1];
+  const firstLive = STORED_HEAD.bytes + ENTRY.bytes * bytes.readUInt32LE(STORED_HEAD.bytes - 4);
+  for (let offset = firstLive; offset < bytes.length; offset += 8) history.push(bytes.readDoubleLE(offset));
+  if (history.length > 1) page.setHistory(0, history);
   return page;
 }

@@ -2,10 +2,10 @@ import { judge } from "../algorithms/judge.js";
 import type { StatePage } from "../algorithms/state.js";
 import { decodeState } from "../algorithms/state-format.js";
 import type { Verdict } from "../decision.js";
-import { type Step, Verb } from "./store.js";
+import { type Counter, type Step, Verb } from "./store.js";
 
 const LIFETIME_MS = 1000;
-const MAX_ENTRIES = 20_000;
+const MAX_SNAPSHOTS = 20_000;
 
 interface Snapshot {
   readonly bytes: Buffer;
@@ -16,29 +16,45 @@ interface Snapshot {
   readonly doubtMs: number;
 }
 
+type Snapshots = Map<string, Snapshot>;
+
+export interface CachedCounter extends Counter {
+  /** One map for all the counters with this id. */
+  readonly snapshots: Snapshots;
+}
+
 /**
  * Copies of the states behind recent denials. Other processes can only add to what a copy has spent,
  * so what the copy denies the store would deny too, and the algorithm gives true figures for any cost.
  * It is emptied each second, which is how a reset made elsewhere gets seen.
  */
 export class DenyCache {
-  readonly #snapshots = new Map<string, Snapshot>();
+  readonly #byId = new Map<string, Snapshots>();
+  readonly #inUse = new Set<Snapshots>();
+  #count = 0;
   #emptyAt = 0;
   #timer: ReturnType<typeof setTimeout> | undefined;
 
+  snapshotsOf(id: string): Snapshots {
+    const snapshots = this.#byId.get(id) ?? new Map();
+    this.#byId.set(id, snapshots);
+    return snapshots;
+  }
+
   /** The verdicts, if the steps are charges, all their states are known, and they are surely denied. */
-  deny(steps: readonly Step[], keys: readonly string[]): Verdict[] | undefined {
-    if (this.#snapshots.size === 0) return undefined;
+  deny(steps: readonly Step<CachedCounter>[]): Verdict[] | undefined {
+    if (this.#count === 0) return undefined;
     let verdicts: Verdict[] | undefined;
     let denied = false;
     let localNow = 0;
     for (let index = 0; index < steps.length; index++) {
-      const { verb, counter, amount } = steps[index];
-      const snapshot = this.#snapshots.get(keys[index]);
+      const { verb, counter, key, amount } = steps[index];
+      const snapshot = counter.snapshots.get(key);
       if (snapshot === undefined || verb !== Verb.Charge) return undefined;
       localNow ||= performance.now();
       snapshot.state ??= decodeState(snapshot.bytes);
-      const verdict = judge(
+      verdicts ??= new Array(steps.length);
+      verdicts[index] = judge(
         snapshot.state,
         0,
         counter,
@@ -46,35 +62,40 @@ export class DenyCache {
         amount,
         false,
       );
-      denied ||= verdict.retryAfterMs > snapshot.doubtMs;
-      verdicts ??= [];
-      verdicts.push(verdict);
+      denied ||= verdicts[index].retryAfterMs > snapshot.doubtMs;
     }
+    if (localNow < this.#emptyAt) return denied ? verdicts : undefined;
     // A flood of denials answered from here can keep the timer from running.
-    if (localNow >= this.#emptyAt) return void this.clear();
-    return denied ? verdicts : undefined;
+    this.clear();
+    return undefined;
   }
 
   /** Keeps a stored state, which was read at `storeNow` by a call sent at `sentAt`. */
-  remember(key: string, bytes: Buffer, storeNow: number, sentAt: number): void {
+  remember({ counter, key }: Step<CachedCounter>, bytes: Buffer, storeNow: number, sentAt: number): void {
+    if (this.#count >= MAX_SNAPSHOTS) return;
     const receivedAt = performance.now();
     if (this.#timer === undefined) {
       this.#emptyAt = receivedAt + LIFETIME_MS;
       this.#timer = setTimeout(() => this.clear(), LIFETIME_MS);
       this.#timer.unref?.();
     }
-    if (this.#snapshots.size >= MAX_ENTRIES) return;
     // The extra 2 ms cover the rounding of the store's clock and of the caller's timer.
     const doubtMs = receivedAt - sentAt + 2;
-    this.#snapshots.set(key, { bytes, state: undefined, offsetMs: storeNow - receivedAt, doubtMs });
+    counter.snapshots.set(key, { bytes, state: undefined, offsetMs: storeNow - receivedAt, doubtMs });
+    this.#inUse.add(counter.snapshots);
+    this.#count++;
   }
 
-  forget(keys: readonly string[]): void {
-    if (this.#snapshots.size > 0) for (const key of keys) this.#snapshots.delete(key);
+  /** Call it with the steps of every reply, before remembering anything from that reply. */
+  forget(steps: readonly Step<CachedCounter>[]): void {
+    if (this.#count === 0) return;
+    for (const { counter, key } of steps) if (counter.snapshots.delete(key)) this.#count--;
   }
 
   clear(): void {
-    this.#snapshots.clear();
+    for (const snapshots of this.#inUse) snapshots.clear();
+    this.#inUse.clear();
+    this.#count = 0;
     clearTimeout(this.#timer);
     this.#timer = undefined;
   }

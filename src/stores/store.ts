@@ -27,6 +27,9 @@ export interface Step<C extends Counter = Counter> {
   readonly amount: number;
 }
 
+/** The most steps in one list. */
+export const MAX_STEPS = 2000;
+
 /** Where counts are kept. Make one with `memoryStore` or `redisStore`. */
 export interface Store<C extends Counter = Counter> {
   /** Whether other processes can see the counts. */

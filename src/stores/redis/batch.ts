@@ -1,13 +1,16 @@
-import { REASONS } from "../../algorithms/judge.lua.js";
-import { Verdict } from "../../decision.js";
+import { BLOCKED } from "../../algorithms/judge.lua.js";
+import { type Reason, Verdict } from "../../decision.js";
 import { show } from "../../options/option-error.js";
-import type { DenyCache } from "../deny-cache.js";
-import type { Counter, Step } from "../store.js";
-import { HEAD, RATE, SNAPSHOT, STEP, UNREADABLE, VERDICT } from "./wire.js";
+import type { CachedCounter, DenyCache } from "../deny-cache.js";
+import { digest } from "../digest.js";
+import type { Step } from "../store.js";
+import { ACTION_FACTOR, SNAPSHOT, UNREADABLE, VERDICT } from "./wire.js";
 
-export interface RedisCounter extends Counter {
+export interface RedisCounter extends CachedCounter {
   /** What goes before a key to make its Redis key. */
   readonly keyPrefix: string;
+  /** The counter's part of an action. */
+  readonly rateText: string;
   /** Whether a key's log can be too long to read whole. */
   readonly long: boolean;
 }
@@ -15,86 +18,98 @@ export interface RedisCounter extends Counter {
 /** One call of `apply`, waiting for its answer. */
 export interface Task {
   readonly steps: readonly Step<RedisCounter>[];
-  /** The Redis key of each step. */
-  readonly keys: string[];
   resolve(verdicts: Verdict[]): void;
   reject(error: unknown): void;
 }
 
-// Several batches of this size in flight beat one large one: Node and Redis then work at once.
-const MAX_KEYS = 32;
-const MAX_STEPS = 128;
+/** What steps have in common but for their keys. It is sent once for all of them. */
+interface Action {
+  readonly step: Step<RedisCounter>;
+  readonly following: number;
+  /** The number of each key of this counter id in the batch. */
+  readonly keyNumbers: Map<string, number>;
+}
 
-/** The tasks that go to Redis in one script call. */
+// Several batches of this size in flight beat one large one: Node and Redis then work at once.
+const FULL_AT_KEYS = 64;
+const FULL_AT_STEPS = 128;
+
+/** The tasks that go to Redis in one script call, and the packing of that call. */
 export class Batch {
   readonly keys: string[] = [];
-  readonly #keyNumbers = new Map<string, number>();
-  readonly #counters: RedisCounter[] = [];
+  /** The first step that named each key. */
+  readonly #keySteps: Step<RedisCounter>[] = [];
+  readonly #actions: Action[] = [];
   readonly #tasks: Task[] = [];
-  /** The key number of each step of each task. */
-  readonly #stepKeys: number[] = [];
+  readonly #steps: number[] = [];
+
+  get lone(): boolean {
+    return this.#tasks.length === 1;
+  }
 
   get full(): boolean {
-    return this.keys.length >= MAX_KEYS || this.#stepKeys.length >= MAX_STEPS;
+    return this.keys.length >= FULL_AT_KEYS || this.#steps.length >= FULL_AT_STEPS;
   }
 
   add(task: Task): void {
     this.#tasks.push(task);
-    for (const key of task.keys) {
-      let keyNumber = this.#keyNumbers.get(key);
+    let following = task.steps.length;
+    for (const step of task.steps) {
+      const { counter, key } = step;
+      const actionIndex = this.#actionIndex(step, --following);
+      const { keyNumbers } = this.#actions[actionIndex];
+      let keyNumber = keyNumbers.get(key);
       if (keyNumber === undefined) {
-        keyNumber = this.keys.push(key);
-        this.#keyNumbers.set(key, keyNumber);
+        // UTF-8 would turn every lone surrogate into the same bytes.
+        keyNumber = this.keys.push(counter.keyPrefix + (key.isWellFormed() ? key : digest(key)));
+        keyNumbers.set(key, keyNumber);
+        this.#keySteps.push(step);
       }
-      this.#stepKeys.push(keyNumber);
-    }
-    for (const { counter } of task.steps) {
-      if (!this.#counters.includes(counter)) this.#counters.push(counter);
+      this.#steps.push((actionIndex + 1) * ACTION_FACTOR + keyNumber);
     }
   }
 
+  #actionIndex(step: Step<RedisCounter>, following: number): number {
+    let keyNumbers: Map<string, number> | undefined;
+    for (let index = 0; index < this.#actions.length; index++) {
+      const action = this.#actions[index];
+      const { verb, counter, amount } = action.step;
+      if (counter.snapshots !== step.counter.snapshots) continue;
+      const alike = counter === step.counter && verb === step.verb && amount === step.amount;
+      if (alike && action.following === following) return index;
+      keyNumbers = action.keyNumbers;
+    }
+    return this.#actions.push({ step, following, keyNumbers: keyNumbers ?? new Map() }) - 1;
+  }
+
   /** The script's argument. */
-  encode(): Buffer {
-    const counters = this.#counters;
-    const input = Buffer.allocUnsafe(
-      HEAD.bytes + counters.length * RATE.bytes + this.#stepKeys.length * STEP.bytes,
-    );
-    let at = input.writeUInt16LE(counters.length, 0);
-    at = input.writeUInt8(counters.some((counter) => counter.long) ? 1 : 0, at);
-    for (const counter of counters) {
-      at = input.writeUInt8(counter.algorithm.code, at);
-      at = input.writeUInt8(counter.queues ? 1 : 0, at);
-      at = input.writeDoubleLE(counter.limit, at);
-      at = input.writeDoubleLE(counter.perMs, at);
-      at = input.writeDoubleLE(counter.capacity, at);
-      at = input.writeDoubleLE(counter.sliceMs, at);
-    }
-    let stepIndex = 0;
-    for (const { steps } of this.#tasks) {
-      let following = steps.length;
-      for (const { verb, counter, amount } of steps) {
-        at = input.writeUInt8(verb, at);
-        at = input.writeUInt16LE(--following, at);
-        at = input.writeUInt16LE(counters.indexOf(counter) + 1, at);
-        at = input.writeUInt16LE(this.#stepKeys[stepIndex++], at);
-        at = input.writeDoubleLE(amount, at);
-      }
-    }
-    return input;
+  encode(): string {
+    let long = 0;
+    const actions = this.#actions.map(({ step: { verb, counter, amount }, following }) => {
+      if (counter.long) long = 1;
+      return `[${verb},${following},${counter.rateText},${amount}]`;
+    });
+    return `[${long},[${actions.join()}],[${this.#steps.join()}]]`;
   }
 
   /** Answers each task from the script's reply, and brings the deny cache up to date with it. */
   settle(reply: Buffer, denyCache: DenyCache, sentAt: number): void {
-    denyCache.forget(this.keys);
-    for (let at = this.#stepKeys.length * VERDICT.bytes; at < reply.length; ) {
-      const end = at + SNAPSHOT.bytes + reply.readUInt16LE(at + 10);
-      const key = this.keys[reply.readUInt16LE(at) - 1];
-      denyCache.remember(key, reply.subarray(at + SNAPSHOT.bytes, end), reply.readDoubleLE(at + 2), sentAt);
+    const view = new DataView(reply.buffer, reply.byteOffset, reply.length);
+    denyCache.forget(this.#keySteps);
+    for (let at = this.#steps.length * VERDICT.bytes; at < reply.length; ) {
+      const end = at + SNAPSHOT.bytes + view.getUint16(at + 10, true);
+      const step = this.#keySteps[view.getUint16(at, true) - 1];
+      denyCache.remember(
+        step,
+        reply.subarray(at + SNAPSHOT.bytes, end),
+        view.getFloat64(at + 2, true),
+        sentAt,
+      );
       at = end;
     }
     let at = 0;
     for (const task of this.#tasks) {
-      settleTask(task, reply, at);
+      settleTask(task, view, at);
       at += task.steps.length * VERDICT.bytes;
     }
   }
@@ -104,24 +119,25 @@ export class Batch {
   }
 }
 
-function settleTask({ steps, resolve, reject }: Task, reply: Buffer, start: number): void {
+function reasonOf(left: number, wait: number): Reason {
+  if (wait >= 0) return "ok";
+  if (left === BLOCKED) return "blocked";
+  return wait === -Infinity ? "too-costly" : "limit";
+}
+
+function settleTask({ steps, resolve, reject }: Task, reply: DataView, start: number): void {
   const verdicts = new Array<Verdict>(steps.length);
   for (let index = 0, at = start; index < steps.length; index++, at += VERDICT.bytes) {
     const { counter } = steps[index];
-    if (reply[at] === UNREADABLE) {
+    const left = reply.getFloat64(at, true);
+    if (left === UNREADABLE) {
       const mend = "Upgrade Headgate if a later release wrote it, or give this store a prefix of its own.";
       reject(new Error(`headgate: a key under ${show(counter.keyPrefix)} holds an unknown format. ${mend}`));
       return;
     }
-    const remaining = reply.readDoubleLE(at + 1);
-    const resetMs = reply.readDoubleLE(at + 9);
-    verdicts[index] = new Verdict(
-      counter,
-      REASONS[reply[at]],
-      remaining,
-      resetMs,
-      reply.readDoubleLE(at + 17),
-    );
+    const resetMs = reply.getFloat64(at + 8, true);
+    const wait = reply.getFloat64(at + 16, true);
+    verdicts[index] = new Verdict(counter, reasonOf(left, wait), Math.max(0, left), resetMs, Math.abs(wait));
   }
   resolve(verdicts);
 }

@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
 import { log } from "../../algorithms/log.js";
+import { ENTRY } from "../../algorithms/state-format.js";
 import type { Verdict } from "../../decision.js";
 import type { EventListener } from "../../events.js";
 import { Attachments } from "../attachments.js";
 import { DenyCache } from "../deny-cache.js";
-import { digest } from "../digest.js";
 import { type Counter, closedError, type Step, type Store } from "../store.js";
 import { Batch, type RedisCounter } from "./batch.js";
 import type { Connection } from "./connection.js";
@@ -12,12 +12,6 @@ import { SCRIPT } from "./script.lua.js";
 import { LONG_VALUE_BYTES } from "./state.lua.js";
 
 const SCRIPT_HASH = createHash("sha1").update(SCRIPT).digest("hex");
-const LOG_ENTRY_BYTES = 16;
-
-/** UTF-8 would turn every lone surrogate into the same bytes. */
-function redisKey({ counter, key }: Step<RedisCounter>): string {
-  return counter.keyPrefix + (key.isWellFormed() ? key : digest(key));
-}
 
 export class RedisStore implements Store<RedisCounter> {
   readonly shared = true;
@@ -26,7 +20,10 @@ export class RedisStore implements Store<RedisCounter> {
   #connection: Connection | undefined;
   #filling: Batch | undefined;
   #flushScheduled = false;
-  readonly #inFlight = new Set<Promise<void>>();
+  #inFlight = 0;
+  /** Whether the last check came alone, in which case the next is sent without waiting for the turn to end. */
+  #quiet = true;
+  #onIdle: (() => void)[] = [];
   #closed = false;
 
   constructor(
@@ -36,19 +33,30 @@ export class RedisStore implements Store<RedisCounter> {
 
   open(counter: Counter): RedisCounter {
     const entries = counter.algorithm === log ? Math.min(counter.limit, counter.perMs / counter.sliceMs) : 0;
-    const long = entries * LOG_ENTRY_BYTES >= LONG_VALUE_BYTES;
-    return { ...counter, keyPrefix: `${this.prefix}:${counter.id}:`, long };
+    return {
+      ...counter,
+      keyPrefix: `${this.prefix}:${counter.id}:`,
+      rateText: [
+        counter.algorithm.code,
+        +counter.queues,
+        counter.limit,
+        counter.perMs,
+        counter.capacity,
+        counter.sliceMs,
+      ].join(),
+      long: entries * ENTRY.bytes >= LONG_VALUE_BYTES,
+      snapshots: this.#denyCache.snapshotsOf(counter.id),
+    };
   }
 
   apply(steps: readonly Step<RedisCounter>[]): Verdict[] | Promise<Verdict[]> {
     if (this.#closed) throw closedError("store");
-    const keys = steps.map(redisKey);
     return (
-      this.#denyCache.deny(steps, keys) ??
+      this.#denyCache.deny(steps) ??
       new Promise((resolve, reject) => {
         this.#filling ??= new Batch();
-        this.#filling.add({ steps, keys, resolve, reject });
-        if (this.#filling.full) this.#flush();
+        this.#filling.add({ steps, resolve, reject });
+        if (this.#filling.full || (this.#quiet && this.#inFlight === 0)) this.#flush();
         else this.#flushAfterThisTurn();
       })
     );
@@ -80,33 +88,38 @@ export class RedisStore implements Store<RedisCounter> {
     const connection = this.#connection as Connection;
     if (batch === undefined) return;
     this.#filling = undefined;
-    if (this.#inFlight.size === 0) connection.setBusy(true);
-    const done: Promise<void> = this.#send(connection, batch).then(() => {
-      this.#inFlight.delete(done);
-      if (this.#inFlight.size === 0) connection.setBusy(false);
-    });
-    this.#inFlight.add(done);
+    this.#quiet = batch.lone && this.#inFlight === 0;
+    void this.#send(connection, batch);
   }
 
   async #send(connection: Connection, batch: Batch): Promise<void> {
     try {
+      this.#inFlight++;
       const input = batch.encode();
       const sentAt = performance.now();
-      const reply = await connection.run("evalsha", SCRIPT_HASH, batch.keys, input).catch((error: Error) => {
-        if (!error.message.startsWith("NOSCRIPT")) throw error;
-        return connection.run("eval", SCRIPT, batch.keys, input);
-      });
+      let reply: Buffer;
+      try {
+        const pending = connection.run("evalsha", SCRIPT_HASH, batch.keys, input);
+        connection.setBusy(true);
+        reply = await pending;
+      } catch (error) {
+        if (!(error as Error).message.startsWith("NOSCRIPT")) throw error;
+        reply = await connection.run("eval", SCRIPT, batch.keys, input);
+      }
       batch.settle(reply, this.#denyCache, sentAt);
     } catch (error) {
       batch.fail(error);
     }
+    if (--this.#inFlight > 0) return;
+    connection.setBusy(false);
+    for (const resolve of this.#onIdle.splice(0)) resolve();
   }
 
   async #disconnect(): Promise<void> {
     this.#flush();
     const connection = this.#connection;
     this.#connection = undefined;
-    await Promise.all(this.#inFlight);
+    if (this.#inFlight > 0) await new Promise<void>((resolve) => this.#onIdle.push(resolve));
     this.#denyCache.clear();
     connection?.close();
   }

@@ -1,81 +1,102 @@
-import { FORMAT_VERSION, HEAD_BYTES } from "../../algorithms/state-format.js";
+import { ENTRY, FORMAT_VERSION, STORED_HEAD } from "../../algorithms/state-format.js";
+
+// The script's statements that move a key's state between Redis and the locals that the twins work on.
+// `values[key]` is what was read. Once the state has changed, `edits[key]` is its new head followed by
+// any new entries, and `ttls[key]` its time to live: negated if Redis already has that expiry.
 
 /**
- * A value of this size or more is a long log. Only its start is read, other entries are fetched as
- * they are needed, and it is changed in place: a check costs the same however long the log is.
+ * A value of this size or more is a long log. Only its start is read, other entries are fetched as they
+ * are needed, and it is changed in place: a check costs the same however long the log is.
  */
 export const LONG_VALUE_BYTES = 4096;
 
-/**
- * Defines `load`, `history`, `encode` and `save`. A state has the cells of the TypeScript, and for its
- * history `oldest` (the first live entry), `stored` (the end of those in Redis) and `ending` (the end
- * of all), each an index as in the TypeScript's array. Entries not yet written are in `added`.
- */
-export const stateLua = `
-local function load(key, value)
-  local state = {
-    key = key, value = value, changed = false, ttl = 0,
-    blocked = NEVER, stamp = NEVER, spent = 0, first = 0, second = 0, oldest = 1, ending = 1, stored = 1,
-  }
-  if not value then return state end
-  local bytes, version = #value, 0
-  if bytes >= ${HEAD_BYTES} then
-    version, state.blocked, state.stamp, state.spent, state.first, state.second = decode('<Bddddd', value)
-  end
-  if version ~= ${FORMAT_VERSION} then
-    state.unreadable = true
-  elseif bytes > ${HEAD_BYTES} then
-    if bytes >= ${LONG_VALUE_BYTES} then state.long, bytes = true, call('STRLEN', key) end
-    state.oldest, state.stored = decode('<d', value, ${HEAD_BYTES + 1}), (bytes - ${HEAD_BYTES}) / 8
-    state.ending = state.stored
-  end
-  return state
-end
+const HEAD = STORED_HEAD.bytes;
+const FIELDS = "version, blocked, stamp, spent, first, second, keptUntil, dead";
 
-local function history()
-  local function entry(state, index)
-    if index >= state.stored then return decode('<dd', state.added, 1 + 8 * (index - state.stored)) end
-    local offset = ${HEAD_BYTES} + 8 * index - (state.viewAt or 0)
-    local view = state.view or state.value
-    if offset < 0 or offset + 16 > #view then
-      state.viewAt, offset = ${HEAD_BYTES} + 8 * index, 0
-      view = call('GETRANGE', state.key, format('%d', state.viewAt), format('%d', state.viewAt + 1023))
-      state.view = view
+export const declareState = `
+  local key, value, changed, stored, added, slack, ${FIELDS}
+  local view, viewKey, viewAt
+  local edits, ttls = { false }, { false }`;
+
+/** Sets `values`, and `lengths[key]` for each value that was cut short. */
+export const readValues = `
+  local values, lengths = longLogs == 0 and call('MGET', unpack(keys)) or {}, nil
+  for index = 1, longLogs * #keys do
+    local start = redis.pcall('GETRANGE', keys[index], '0', '${LONG_VALUE_BYTES - 1}')
+    values[index] = #start > 0 and start
+    if #start == ${LONG_VALUE_BYTES} then
+      lengths = lengths or {}
+      lengths[index] = call('STRLEN', keys[index])
     end
-    return decode('<dd', view, offset + 1)
-  end
-  local function append(state, time, units)
-    state.added, state.ending = (state.added or '') .. pack('<dd', time, units), state.ending + 2
-  end
-  return entry, append
-end
+  end`;
 
-local function encode(state)
-  local head = pack('<Bddddd', ${FORMAT_VERSION}, state.blocked, state.stamp, state.spent, state.first, state.second)
-  local oldest = state.oldest
-  if oldest == state.ending then return head end
-  if oldest >= state.stored then return head .. pack('<d', 1) .. state.added:sub(1 + 8 * (oldest - state.stored)) end
-  local from = ${HEAD_BYTES} + 8 * oldest
-  if state.long and oldest * 2 <= state.stored then return head .. pack('<d', oldest), true end
-  local kept = state.long and call('GETRANGE', state.key, format('%d', from), '-1') or state.value:sub(from + 1)
-  return head .. pack('<d', 1) .. kept .. (state.added or '')
-end
+export const clearState = `
+  added, ${FIELDS} = '', ${FORMAT_VERSION}, NEVER, NEVER, 0, 0, 0, NEVER, 0`;
 
-local lastTtl, lastTtlText
-local function save(state)
-  local key, ttl = state.key, state.ttl
-  if ttl == 0 then
-    state.value = false
-    return call('DEL', key)
-  end
-  if ttl ~= lastTtl then lastTtl, lastTtlText = ttl, format('%d', ttl) end
-  local value, headOnly = encode(state)
-  if headOnly then
-    call('PEXPIRE', key, lastTtlText)
-    call('SETRANGE', key, '0', value)
-    if state.added then call('APPEND', key, state.added) end
+export const loadState = `
+  local edit = edits[key]
+  value, changed, stored, added, slack = values[key], false, 0, '', (per - per % 100) / 100
+  if value then stored = ((lengths and lengths[key] or #value) - ${HEAD}) / ${ENTRY.bytes} end
+  if edit then
+    ${FIELDS} = decode('${STORED_HEAD.format}', edit)
+    added = sub(edit, ${HEAD + 1})
+  elseif not value then
+    ${clearState}
+  elseif stored >= 0 and stored % 1 == 0 then
+    ${FIELDS} = decode('${STORED_HEAD.format}', value)
   else
-    state.value = value
-    call('SET', key, value, 'PX', lastTtlText)
-  end
-end`;
+    version = 0
+  end`;
+
+/** A key is kept up to 1% of its period longer than needed, so a busy key seldom needs a new expiry. */
+export const keepState = `
+  if changed then
+    local ttl = ttls[key]
+    if reset == 0 then
+      ttl, keptUntil = 0, NEVER
+    elseif keptUntil < now + reset or keptUntil > now + reset + slack then
+      ttl, keptUntil = reset + slack, now + reset + slack
+    end
+    edits[key] = pack('${STORED_HEAD.format}', ${FIELDS}) .. added
+    ttls[key], changed = ttl or now - keptUntil, false
+  end`;
+
+/** Short logs drop their expired entries whenever they grow; long ones only once half have expired. */
+const writeWithEntries = `
+  local head, from = sub(edit, 1, ${HEAD}), ${HEAD} + decode('<I4', edit, ${HEAD - 3}) * ${ENTRY.bytes}
+  local length = lengths and lengths[index]
+  if length and from * 2 <= length then
+    call('PEXPIRE', name, ttlText)
+    call('SETRANGE', name, '0', head)
+    if #edit > ${HEAD} then call('APPEND', name, sub(edit, ${HEAD + 1})) end
+  else
+    local live = length and call('GETRANGE', name, format('%d', from), '-1') or sub(values[index], from + 1)
+    if from > ${HEAD} then head = sub(head, 1, -5) .. pack('<I4', 0) end
+    values[index], edits[index] = head .. live .. sub(edit, ${HEAD + 1}), false
+    call('PSETEX', name, ttlText, values[index])
+  end`;
+
+export const writeValues = `
+  local lastTtl, ttlText
+  for index = 1, #keys do
+    local edit = edits[index]
+    if edit then
+      local name, ttl = keys[index], ttls[index]
+      if ttl < 0 and #edit == ${HEAD} then
+        call('SETRANGE', name, '0', edit)
+      elseif ttl == 0 then
+        values[index], edits[index] = false, false
+        call('DEL', name)
+      else
+        if ttl ~= lastTtl then lastTtl, ttlText = ttl, format('%d', ttl < 0 and -ttl or ttl) end
+        if values[index] and #values[index] > ${HEAD} then
+          ${writeWithEntries}
+        else
+          call('PSETEX', name, ttlText, edit)
+        end
+      end
+    end
+  end`;
+
+/** The value of key `index` as it stands after `writeValues`, unless it is a long log. */
+export const WRITTEN_VALUE = `(edits[index] and edits[index] .. sub(values[index] or '', ${HEAD + 1}) or values[index] or '')`;

@@ -1,7 +1,7 @@
 import { badValue } from "../../options/option-error.js";
 import type { Connection } from "./connection.js";
 
-type ScriptCall = (script: string, keyCount: number, keys: string[], input: Buffer) => Promise<Buffer>;
+type ScriptCall = (script: string, keyCount: number, keys: string[], input: string) => Promise<Buffer>;
 
 interface IoredisClient {
   evalshaBuffer: ScriptCall;
@@ -9,7 +9,7 @@ interface IoredisClient {
 }
 
 interface NodeRedisClient {
-  sendCommand(args: (string | Buffer)[], options: object): Promise<Buffer>;
+  sendCommand(args: string[], options: object): Promise<Buffer>;
 }
 
 /** A client of ioredis, iovalkey or node-redis. */

@@ -1,16 +1,14 @@
-// The packed argument and reply of the script, as Lua `struct` formats and their sizes in bytes.
-// Argument: HEAD, a RATE for each counter, then the STEPs. Reply: a VERDICT a step, then any SNAPSHOTs.
+// The script's argument is JSON, which clients send faster than bytes: [whether any key may hold a long
+// log, actions, steps]. An action is what steps share: [verb, how many steps follow in the list,
+// algorithm code, queues, limit, period, capacity, slice, amount]. Its reply is bytes: a VERDICT for
+// each step, then any SNAPSHOTs. Formats are those of Lua's `struct`.
 
-/** The number of rates, and whether any key may hold a long log. */
-export const HEAD = { format: "<HB", bytes: 3 };
-/** Algorithm code, queues, limit, period, capacity, slice. */
-export const RATE = { format: "<BBdddd", bytes: 34 };
-/** Verb, the number of steps after this one in its list, rate number, key number, amount. */
-export const STEP = { format: "<BHHHd", bytes: 15 };
-/** Reason code, remaining, reset, delay or retry. */
-export const VERDICT = { format: "<Bddd", bytes: 25 };
+/** A step is its action's number times this, plus its key's number. Both count from 1. */
+export const ACTION_FACTOR = 4096;
+/** What is left, the reset time, and the delay or the negated retry time. */
+export const VERDICT = { format: "ddd", bytes: 24 };
 /** Key number, the time, and the length of the stored state that follows. */
 export const SNAPSHOT = { format: "<HdH", bytes: 12 };
 
-/** The reason code of a step whose key holds something that this release cannot read. */
-export const UNREADABLE = 255;
+/** What is left of a key that holds something which this release cannot read. */
+export const UNREADABLE = -2;
