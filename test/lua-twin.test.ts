@@ -17,10 +17,7 @@ describe.skipIf(!hasRedis)("the Lua twins (needs redis-server)", () => {
   beforeAll(async () => {
     vi.spyOn(Sweeper.prototype, "sweep").mockImplementation(() => {});
     redis = await startRedis();
-    const script = SCRIPT.replace("call('TIME')", "{ ARGV[2], ARGV[3] }").replace(
-      "-ttl or ttl)",
-      "1e7 or 1e7)",
-    );
+    const script = SCRIPT.replace("call('TIME')", "{ ARGV[2], ARGV[3] }").replace("math.abs(ttl)", "1e7");
     hash = await redis.admin.script("LOAD", script);
   });
   afterAll(() => redis.stop());

@@ -95,10 +95,7 @@ describe.skipIf(!hasRedis)("the Redis store (needs redis-server)", () => {
       const [key] = await redis.admin.keys(`headgate:${name}:*`);
       const droppedAt = key ? await redis.admin.pexpiretime(key) : -2;
       if (droppedAt === -2) expect(Date.now()).toBeGreaterThanOrEqual(askedAt + resetMs);
-      else
-        expect(droppedAt).toSatisfy(
-          (at) => at >= askedAt + resetMs && at <= answeredAt + resetMs + 100 + 1000,
-        );
+      else expect(droppedAt).toSatisfy((at) => at >= askedAt + resetMs && at <= answeredAt + resetMs + 1000);
       await sleep(3);
     }
   });

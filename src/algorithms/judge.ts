@@ -74,5 +74,5 @@ export function judge(
   ) {
     return new Verdict(rate, "ok", left - cost, algorithm.spend(page, row, rate, now, cost) - now, 0);
   }
-  return judgeFully(page, row, rate, now, cost, commit, left > 0 ? left : 0);
+  return judgeFully(page, row, rate, now, cost, commit, Math.max(left, 0));
 }

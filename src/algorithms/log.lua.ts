@@ -1,18 +1,18 @@
 import { log } from "./log.js";
-import { ENTRY, STORED_HEAD } from "./state-format.js";
+import { ENTRY, SUMMARY } from "./state-format.js";
 import type { Twin } from "./twin.lua.js";
 
 // `first` is the newest entry's units and `second` the oldest entry's time. The history is `stored`
-// entries in Redis, of which `value` holds the start, then those packed in `added`. The first `dead`
+// entries in Redis, of which `value` holds the last, then those packed in `added`. The first `dead`
 // of them have expired.
 const ENTRY_COUNT = `stored + #added / ${ENTRY.bytes}`;
 
 /** Sets the locals `entryAt` and `units` to entry number `index`, counted from 0. */
 const readEntry = (index: string): string => `
-  local source, offset = value, ${STORED_HEAD.bytes} + ${index} * ${ENTRY.bytes}
-  if ${index} >= stored then
-    source, offset = added, (${index} - stored) * ${ENTRY.bytes}
-  elseif offset + ${ENTRY.bytes} > #value then
+  local source, offset = added, (${index} - stored) * ${ENTRY.bytes}
+  if offset < 0 then source, offset = value, offset + #value - ${SUMMARY.bytes} end
+  if offset < 0 then
+    offset = ${index} * ${ENTRY.bytes}
     if viewKey ~= key or offset < viewAt or offset >= viewAt + #view then
       viewKey, viewAt = key, offset
       view = call('GETRANGE', keys[key], format('%d', offset), format('%d', offset + ${64 * ENTRY.bytes - 1}))

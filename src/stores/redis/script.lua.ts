@@ -18,7 +18,7 @@ const runStep = `
   local cost, commit, left, wait = amount, verb == ${Verb.Charge} and not vetoed, ${UNREADABLE}, 0
   if verb == ${Verb.Reset} then
     ${clearState}
-    values[key], stored, changed = false, 0, true
+    values[key], value, changed = false, false, true
     if lengths then lengths[key] = nil end
   elseif verb == ${Verb.Block} and version == ${FORMAT_VERSION} then
     blocked, cost, changed = amount > 0 and now + amount or NEVER, 0, true
@@ -26,7 +26,10 @@ const runStep = `
   if version == ${FORMAT_VERSION} then
     ${judgeLua}
   end
-  figures[3 * step - 2], figures[3 * step - 1], figures[3 * step] = left, reset, wait`;
+  local last = 3 * step
+  figures[last - 2] = left
+  figures[last - 1] = reset
+  figures[last] = wait`;
 
 /**
  * Most lists pass, so their charges are made at once. At a denial the values that the list has changed
@@ -72,8 +75,8 @@ const runSteps = `
 const addSnapshots = `
   local parts = { reply }
   for index in pairs(denied) do
-    if #(values[index] or '') < ${LONG_VALUE_BYTES} then
-      local written = ${WRITTEN_VALUE}
+    local written = not (lengths and lengths[index]) and ${WRITTEN_VALUE}
+    if written and #written < ${LONG_VALUE_BYTES} then
       parts[#parts + 1] = pack('${SNAPSHOT.format}', index, now, #written) .. written
     end
   end`;

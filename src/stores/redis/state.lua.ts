@@ -1,102 +1,105 @@
-import { ENTRY, FORMAT_VERSION, STORED_HEAD } from "../../algorithms/state-format.js";
+import { ENTRY, FORMAT_VERSION, SUMMARY } from "../../algorithms/state-format.js";
 
 // The script's statements that move a key's state between Redis and the locals that the twins work on.
-// `values[key]` is what was read. Once the state has changed, `edits[key]` is its new head followed by
-// any new entries, and `ttls[key]` its time to live: negated if Redis already has that expiry.
+// `values[key]` is what was read. Once the state has changed, `edits[key]` is what replaces its summary:
+// any new entries, then the new summary. `ttls[key]` is its time to live, negated if Redis has that already.
 
 /**
- * A value of this size or more is a long log. Only its start is read, other entries are fetched as they
- * are needed, and it is changed in place: a check costs the same however long the log is.
+ * Of a value of this size or more, only the end is read. Older entries are fetched as they are needed,
+ * so a check costs the same however long the log is.
  */
 export const LONG_VALUE_BYTES = 4096;
 
-const HEAD = STORED_HEAD.bytes;
-const FIELDS = "version, blocked, stamp, spent, first, second, keptUntil, dead";
+const FIELDS = "blocked, stamp, spent, first, second, keptUntil, dead, version";
 
 export const declareState = `
-  local key, value, changed, stored, added, slack, ${FIELDS}
-  local view, viewKey, viewAt
+  local key, value, changed, stored, added, ${FIELDS}
+  local view, viewKey, viewAt, compacted
   local edits, ttls = { false }, { false }`;
 
 /** Sets `values`, and `lengths[key]` for each value that was cut short. */
 export const readValues = `
   local values, lengths = longLogs == 0 and call('MGET', unpack(keys)) or {}, nil
   for index = 1, longLogs * #keys do
-    local start = redis.pcall('GETRANGE', keys[index], '0', '${LONG_VALUE_BYTES - 1}')
-    values[index] = #start > 0 and start
-    if #start == ${LONG_VALUE_BYTES} then
+    local ending = redis.pcall('GETRANGE', keys[index], '-${LONG_VALUE_BYTES}', '-1')
+    values[index] = #ending > 0 and ending
+    if #ending == ${LONG_VALUE_BYTES} then
       lengths = lengths or {}
       lengths[index] = call('STRLEN', keys[index])
     end
   end`;
 
 export const clearState = `
-  added, ${FIELDS} = '', ${FORMAT_VERSION}, NEVER, NEVER, 0, 0, 0, NEVER, 0`;
+  stored, added, ${FIELDS} = 0, '', NEVER, NEVER, 0, 0, 0, NEVER, 0, ${FORMAT_VERSION}`;
 
 export const loadState = `
   local edit = edits[key]
-  value, changed, stored, added, slack = values[key], false, 0, '', (per - per % 100) / 100
-  if value then stored = ((lengths and lengths[key] or #value) - ${HEAD}) / ${ENTRY.bytes} end
+  value, changed, added = values[key], false, ''
+  stored = value and ((lengths and lengths[key] or #value) - ${SUMMARY.bytes}) / ${ENTRY.bytes} or 0
   if edit then
-    ${FIELDS} = decode('${STORED_HEAD.format}', edit)
-    added = sub(edit, ${HEAD + 1})
+    ${FIELDS} = decode('${SUMMARY.format}', edit, #edit - ${SUMMARY.bytes - 1})
+    added = sub(edit, 1, -${SUMMARY.bytes + 1})
   elseif not value then
     ${clearState}
   elseif stored >= 0 and stored % 1 == 0 then
-    ${FIELDS} = decode('${STORED_HEAD.format}', value)
+    ${FIELDS} = decode('${SUMMARY.format}', value, #value - ${SUMMARY.bytes - 1})
   else
     version = 0
   end`;
 
-/** A key is kept up to 1% of its period longer than needed, so a busy key seldom needs a new expiry. */
+/**
+ * A key that is used again is kept a tenth of its period longer than needed, to save most new expiries.
+ * A log is written whole, without its expired entries, only once they are a quarter of it.
+ */
 export const keepState = `
   if changed then
     local ttl = ttls[key]
     if reset == 0 then
       ttl, keptUntil = 0, NEVER
-    elseif keptUntil < now + reset or keptUntil > now + reset + slack then
-      ttl, keptUntil = reset + slack, now + reset + slack
+    elseif keptUntil < now + reset or keptUntil > now + reset + per / 10 then
+      ttl = value and reset + (per - per % 10) / 10 or reset
+      keptUntil = now + ttl
     end
-    edits[key] = pack('${STORED_HEAD.format}', ${FIELDS}) .. added
+    local summary = pack('${SUMMARY.format}', ${FIELDS})
+    edits[key] = added == '' and summary or added .. summary
     ttls[key], changed = ttl or now - keptUntil, false
+    if dead * 4 > stored then
+      compacted = compacted or {}
+      compacted[key] = true
+    end
   end`;
 
-/** Short logs drop their expired entries whenever they grow; long ones only once half have expired. */
-const writeWithEntries = `
-  local head, from = sub(edit, 1, ${HEAD}), ${HEAD} + decode('<I4', edit, ${HEAD - 3}) * ${ENTRY.bytes}
-  local length = lengths and lengths[index]
-  if length and from * 2 <= length then
-    call('PEXPIRE', name, ttlText)
-    call('SETRANGE', name, '0', head)
-    if #edit > ${HEAD} then call('APPEND', name, sub(edit, ${HEAD + 1})) end
-  else
-    local live = length and call('GETRANGE', name, format('%d', from), '-1') or sub(values[index], from + 1)
-    if from > ${HEAD} then head = sub(head, 1, -5) .. pack('<I4', 0) end
-    values[index], edits[index] = head .. live .. sub(edit, ${HEAD + 1}), false
-    call('PSETEX', name, ttlText, values[index])
-  end`;
+const compact = `
+  local from = decode('<I4', edit, #edit - 4) * ${ENTRY.bytes}
+  local live = from >= offset and '' or
+    length and call('GETRANGE', name, format('%d', from), format('%d', offset - 1)) or sub(whole, from + 1, offset)
+  edit, whole = live .. sub(edit, 1, -6) .. pack('<I4B', 0, ${FORMAT_VERSION}), false
+  edits[index], values[index] = edit, false`;
 
 export const writeValues = `
-  local lastTtl, ttlText
+  local lastTtl, ttlText, offsetTexts = nil, nil, nil
   for index = 1, #keys do
-    local edit = edits[index]
-    if edit then
-      local name, ttl = keys[index], ttls[index]
-      if ttl < 0 and #edit == ${HEAD} then
-        call('SETRANGE', name, '0', edit)
-      elseif ttl == 0 then
-        values[index], edits[index] = false, false
-        call('DEL', name)
+    local edit, name, ttl, whole = edits[index], keys[index], ttls[index], values[index]
+    if edit and ttl == 0 then
+      values[index], edits[index] = false, false
+      call('DEL', name)
+    elseif edit then
+      local length = lengths and lengths[index]
+      local offset = whole and (length or #whole) - ${SUMMARY.bytes}
+      if whole and compacted and compacted[index] then
+        ${compact}
+      end
+      if ttl ~= lastTtl and (ttl > 0 or not whole) then lastTtl, ttlText = ttl, format('%d', math.abs(ttl)) end
+      if not whole or (ttl > 0 and offset == 0) then
+        call('PSETEX', name, ttlText, edit)
       else
-        if ttl ~= lastTtl then lastTtl, ttlText = ttl, format('%d', ttl < 0 and -ttl or ttl) end
-        if values[index] and #values[index] > ${HEAD} then
-          ${writeWithEntries}
-        else
-          call('PSETEX', name, ttlText, edit)
-        end
+        offsetTexts = offsetTexts or { [0] = '0' }
+        offsetTexts[offset] = offsetTexts[offset] or format('%d', offset)
+        call('SETRANGE', name, offsetTexts[offset], edit)
+        if ttl > 0 then call('PEXPIRE', name, ttlText) end
       end
     end
   end`;
 
-/** The value of key `index` as it stands after `writeValues`, unless it is a long log. */
-export const WRITTEN_VALUE = `(edits[index] and edits[index] .. sub(values[index] or '', ${HEAD + 1}) or values[index] or '')`;
+/** The value of key `index` as it stands after `writeValues`, unless it was cut short. */
+export const WRITTEN_VALUE = `(edits[index] and sub(values[index] or '', 1, -${SUMMARY.bytes + 1}) .. edits[index] or values[index] or '')`;
