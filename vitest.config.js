@@ -3,6 +3,7 @@ import { defineConfig } from "vitest/config";
 export default defineConfig({
   test: {
     include: ["src/**/*.test.ts", "test/**/*.test.ts"],
+    exclude: ["**/node_modules/**"],
     globalSetup: "test/support/install-servers.js",
     setupFiles: "test/support/seed.js",
     testTimeout: 60_000,

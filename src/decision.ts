@@ -89,14 +89,20 @@ function outranks(a: Verdict, b: Verdict): boolean {
   return a.remaining < b.remaining || (a.remaining === b.remaining && a.resetMs > b.resetMs);
 }
 
+/** Which of a request's verdicts decides it. */
+export function decidingIndex(verdicts: Verdict[]): number {
+  let deciding = 0;
+  for (let index = 1; index < verdicts.length; index++) {
+    if (outranks(verdicts[index], verdicts[deciding])) deciding = index;
+  }
+  return deciding;
+}
+
 /** Makes one decision of the verdicts of a request's limits. */
 export function combine(verdicts: Verdict[]): Verdict {
-  let deciding = verdicts[0];
-  if (verdicts.length === 1) return deciding;
+  if (verdicts.length === 1) return verdicts[0];
+  const deciding = verdicts[decidingIndex(verdicts)];
   let delayMs = 0;
-  for (const verdict of verdicts) {
-    if (outranks(verdict, deciding)) deciding = verdict;
-    if (verdict.delayMs > delayMs) delayMs = verdict.delayMs;
-  }
+  for (const verdict of verdicts) delayMs = Math.max(delayMs, verdict.delayMs);
   return new JointVerdict(verdicts, deciding, deciding.allowed ? delayMs : deciding.retryAfterMs);
 }

@@ -3,7 +3,9 @@ export type HeadgateEvent =
   /** The memory store is at `maxKeys` and drops live keys. At most once a minute. */
   | { type: "store-full"; message: string; maxKeys: number }
   /** A `node:cluster` worker counts by itself because it was given no store. Once a process. */
-  | { type: "per-process"; message: string };
+  | { type: "per-process"; message: string }
+  /** A policy saw requests that suggest a mistake in its proxy settings. Once each for a middleware. */
+  | { type: "untrusted-proxy" | "untrusted-identity" | "no-address"; message: string };
 
 export type EventListener = (event: HeadgateEvent) => void;
 

@@ -5,5 +5,6 @@ export type { CheckOptions, Cost, Key } from "./limiter/arguments.js";
 export { createLimiter, type Limiter, type LimiterOptions, type MemoryLimiter } from "./limiter/limiter.js";
 export type { Duration } from "./options/duration.js";
 export type { LimitInput, LimitOptions, LimitsInput } from "./options/limit.js";
+export type { Policy, RequestDecision, RouteRule, Rule } from "./policy/policy.js";
 export { type MemoryStore, type MemoryStoreOptions, memoryStore } from "./stores/memory/memory-store.js";
 export type { Store } from "./stores/store.js";

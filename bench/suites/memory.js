@@ -74,6 +74,9 @@ export const scenarios = [
     title: "Memory, checkSync, 10,000 keys",
     unit: "checks a second",
     contenders,
+    runMs: 50,
+    rounds: 61,
+    warmUpRounds: 15,
     settings: { keyCount: 10_000, limit: 1e9 },
     goals: [
       timesFastest("@fastify/rate-limit", ["@fastify/rate-limit"], 1.1),
@@ -86,6 +89,7 @@ export const scenarios = [
     unit: "bytes a key, besides its text",
     contenders,
     rounds: 1,
+    warmUpRounds: 0,
     settings: { keyCount: 1_000_000, limit: 100, bytes: true },
     goals: [{ label: "bytes a key", value: (typical) => typical((of) => of("headgate")), atMost: 100 }],
   },

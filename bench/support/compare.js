@@ -1,12 +1,11 @@
 import { fork } from "node:child_process";
 
-const ROUNDS = Number(process.env.ROUNDS ?? 15);
-
 export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
-export async function startContender(suite, name, settings) {
+export async function startContender(suite, name, settings, runMs) {
+  const env = { RUN_MS: runMs, ...process.env };
   const args = [suite, name, JSON.stringify(settings)];
-  const child = fork(new URL("contender.js", import.meta.url), args, { execArgv: ["--expose-gc"] });
+  const child = fork(new URL("contender.js", import.meta.url), args, { env, execArgv: ["--expose-gc"] });
   let waiting;
   child.on("message", ({ figure }) => waiting.resolve(figure));
   child.on("exit", (code) => waiting.reject(new Error(`${name} ended with code ${code}`)));
@@ -23,13 +22,15 @@ export async function startContender(suite, name, settings) {
   };
 }
 
-/** Gives each contender its own process, and takes their measurements in turns after a warm-up round. */
+/** Gives each contender its own process, and takes their measurements in turns after a warm-up. */
 async function measure(suite, scenario, settings) {
+  const { runMs = 300, rounds = 15, warmUpRounds = 2 } = scenario;
   const contenders = [];
   try {
-    for (const name of scenario.contenders) contenders.push(await startContender(suite, name, settings));
+    for (const name of scenario.contenders)
+      contenders.push(await startContender(suite, name, settings, runMs));
     const take = scenario.measure ?? ((contender) => contender.ask());
-    for (let round = scenario.rounds ? 1 : 0; round <= (scenario.rounds ?? ROUNDS); round++) {
+    for (let round = 1 - warmUpRounds; round <= rounds; round++) {
       for (const contender of round % 2 ? contenders.toReversed() : contenders) {
         const figure = await take(contender);
         if (round > 0) contender.figures.push(figure);

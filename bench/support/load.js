@@ -1,4 +1,4 @@
-export const RUN_MS = Number(process.env.RUN_MS ?? 300);
+export const RUN_MS = Number(process.env.RUN_MS);
 
 /** Client addresses in a scattered order, each a flat string as if it had come off a socket. */
 export function addresses(count) {

@@ -2,10 +2,10 @@ import { ALGORITHMS, type Limit, toRate } from "../algorithms/rate.js";
 import { combine, type Verdict } from "../decision.js";
 import { type EventListener, eventReporter } from "../events.js";
 import { formatDuration } from "../options/duration.js";
-import { badValue } from "../options/option-error.js";
+import { badValue, OptionError } from "../options/option-error.js";
 import { readFunction, readName } from "../options/read.js";
 import { memoryStore } from "../stores/memory/memory-store.js";
-import { type Counter, closedError, type Step, type Store } from "../stores/store.js";
+import { type Counter, closedError, MAX_STEPS, type Step, type Store } from "../stores/store.js";
 
 /** The options that limiters and HTTP policies share. */
 export interface LedgerOptions {
@@ -43,6 +43,12 @@ function readStore(value: Store | undefined): Store {
   throw badValue(["store"], shown, 'Give memoryStore(), or redisStore({ url }) from "headgate/redis".');
 }
 
+export function readLedgerName({ name, store }: LedgerOptions): string | undefined {
+  if (name !== undefined) return readName(name, ["name"]);
+  if (!store?.shared) return undefined;
+  throw badValue(["name"], name, 'A shared store keeps limiters apart by name: give one, such as "api".');
+}
+
 /** The named account of a limiter or a policy on its store: opens counters and gets decisions. */
 export class Ledger {
   readonly store: Store;
@@ -50,6 +56,7 @@ export class Ledger {
   closed = false;
   /** An escaped name never has a `$`, so no named ledger meets an unnamed one. */
   readonly #idPrefix: string;
+  readonly #name: string | undefined;
   readonly #detach: () => Promise<void>;
   readonly #ownsStore: boolean;
 
@@ -58,11 +65,8 @@ export class Ledger {
     this.report = eventReporter(readFunction(onEvent, ["onEvent"]));
     this.store = readStore(store);
     this.#ownsStore = store === undefined;
-    if (name === undefined && this.store.shared) {
-      throw badValue(["name"], name, 'A shared store keeps limiters apart by name: give one, such as "api".');
-    }
-    this.#idPrefix =
-      name === undefined ? `$${++unnamedLedgers}` : encodeURIComponent(readName(name, ["name"]));
+    this.#name = readLedgerName({ name, store });
+    this.#idPrefix = this.#name === undefined ? `$${++unnamedLedgers}` : encodeURIComponent(this.#name);
     this.#detach = this.store.attach(this.report);
     if (this.#ownsStore) tellClusterWorkerOnce(this.report);
   }
@@ -83,10 +87,30 @@ export class Ledger {
     });
   }
 
-  decide(steps: readonly Step[]): Verdict | Promise<Verdict> {
+  apply(steps: readonly Step[]): Verdict[] | Promise<Verdict[]> {
     if (this.closed) throw closedError("limiter");
-    const verdicts = this.store.apply(steps);
+    if (steps.length > MAX_STEPS) {
+      throw new RangeError(
+        `headgate: ${steps.length} limits apply to one request. The most is ${MAX_STEPS}.`,
+      );
+    }
+    return this.store.apply(steps);
+  }
+
+  decide(steps: readonly Step[]): Verdict | Promise<Verdict> {
+    const verdicts = this.apply(steps);
     return Array.isArray(verdicts) ? combine(verdicts) : verdicts.then(combine);
+  }
+
+  /** An update may leave out the name and the store, or repeat them. Changing either would lose the counts. */
+  assertUnchanged({ name = this.#name, store = this.store }: LedgerOptions): void {
+    const sameStore =
+      store === this.store || (store.address !== undefined && store.address === this.store.address);
+    if (name === this.#name && sameStore) return;
+    throw new OptionError(
+      [sameStore ? "name" : "store"],
+      "cannot change in an update. Make a new middleware for that.",
+    );
   }
 
   async close(): Promise<void> {

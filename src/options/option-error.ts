@@ -17,7 +17,7 @@ export function show(value: unknown): string {
 export function showPlace(place: Place): string {
   const parts = place.map((part) => {
     if (typeof part === "number") return `[${part}]`;
-    return /^[\w$()-]+$/.test(part) ? `.${part}` : `[${show(part)}]`;
+    return /^[\w$()@-]+$/.test(part) ? `.${part}` : `[${show(part)}]`;
   });
   return parts.join("").replace(/^\./, "") || "options";
 }

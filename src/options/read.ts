@@ -23,7 +23,8 @@ export function readWhole(value: unknown, place: Place, min: number, max: number
 
 /** One of the choices, in any letter case. */
 export function readChoice<T extends string>(value: unknown, place: Place, choices: readonly T[]): T {
-  const choice = typeof value === "string" && choices.find((known) => known === value.trim().toLowerCase());
+  const choice =
+    typeof value === "string" && choices.find((known) => known.toLowerCase() === value.trim().toLowerCase());
   if (!choice) throw badValue(place, value, `Use one of: ${choices.join(", ")}.`);
   return choice;
 }

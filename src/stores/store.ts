@@ -34,6 +34,8 @@ export const MAX_STEPS = 2000;
 export interface Store<C extends Counter = Counter> {
   /** Whether other processes can see the counts. */
   readonly shared: boolean;
+  /** Equal for two stores that were made with the same settings. It holds no secret. */
+  readonly address?: string;
   /** Prepares a counter for use in this store's steps. Does no I/O. */
   open(counter: Counter): C;
   /**

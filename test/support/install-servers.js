@@ -1,10 +1,19 @@
+import { installIfStale } from "../../scripts/install.js";
 import { ensureInstalled, installCommand, PACKAGES } from "./programs.js";
+
+function missing(what, command) {
+  const problem = `${what} is missing and could not be installed. Install it: ${command}`;
+  if (process.env.CI === "true") throw new Error(problem);
+  console.warn(`Skipping the tests that need ${what}. ${problem}`);
+}
 
 export default function installServers() {
   for (const program of Object.keys(PACKAGES)) {
-    if (ensureInstalled(program)) continue;
-    const problem = `${program} is missing and could not be installed. Install it: ${installCommand(program)}`;
-    if (process.env.CI === "true") throw new Error(problem);
-    console.warn(`Skipping the tests that need ${program}. ${problem}`);
+    if (!ensureInstalled(program)) missing(program, installCommand(program));
+  }
+  try {
+    installIfStale(new URL("../runtimes/", import.meta.url));
+  } catch {
+    missing("Bun, Deno or workerd", "npm ci --prefix test/runtimes");
   }
 }

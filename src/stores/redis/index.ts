@@ -1,5 +1,6 @@
 import { badValue, OptionError } from "../../options/option-error.js";
 import { readRecord } from "../../options/read.js";
+import { digest } from "../digest.js";
 import type { Store } from "../store.js";
 import { ownConnection } from "./own-client.js";
 import { RedisStore } from "./redis-store.js";
@@ -46,7 +47,7 @@ export function redisStore(options: RedisStoreOptions): Store {
   const { url, client, prefix = "headgate" } = readRecord(options, [], ["url", "client", "prefix"]);
   if (client === undefined) {
     const address = readUrl(url);
-    return new RedisStore(() => ownConnection(address), readPrefix(prefix));
+    return new RedisStore(() => ownConnection(address), readPrefix(prefix), digest(`${prefix} ${address}`));
   }
   if (url !== undefined) throw new OptionError(["url"], "is given beside a client. Give one of the two.");
   const connection = userConnection(client);

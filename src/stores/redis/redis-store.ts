@@ -29,6 +29,7 @@ export class RedisStore implements Store<RedisCounter> {
   constructor(
     private readonly connect: () => Connection,
     private readonly prefix: string,
+    readonly address?: string,
   ) {}
 
   open(counter: Counter): RedisCounter {

@@ -1,0 +1,52 @@
+import type { IncomingMessage } from "node:http";
+import type { Framework, Trust } from "../policy/framework.js";
+import type { RequestDecision } from "../policy/policy.js";
+import { type Outcome, speaks } from "../policy/response.js";
+import { headerOf } from "./node-request.js";
+
+/** As much of a Fastify request as Headgate reads. */
+export interface FastifyLikeRequest {
+  raw: IncomingMessage;
+  originalUrl: string;
+  params: unknown;
+  rateLimit?: RequestDecision | null;
+}
+
+const trustByPrototype = new WeakMap<object, Trust>();
+
+/** Fastify keeps its proxy setting to itself, so this asks its `ips` getter about a made-up chain of hops. */
+function trustOf(prototype: object): Trust {
+  return (remoteAddress, hop) => {
+    const headers = { "x-forwarded-for": `client${`,${remoteAddress}`.repeat(hop)}` };
+    const ips: string[] = Reflect.get(prototype, "ips", { raw: { socket: { remoteAddress }, headers } });
+    return ips.length > hop + 1;
+  };
+}
+
+export const fastify: Framework<FastifyLikeRequest> = {
+  method: (request) => request.raw.method as string,
+  target: (request) => (request.raw as { originalUrl?: string }).originalUrl ?? (request.raw.url as string),
+  routedTarget: (request) => ("originalUrl" in request.raw ? request.raw.url : undefined),
+  header: (request, name) => headerOf(request.raw, name),
+  peer: (request) => request.raw.socket?.remoteAddress,
+  param: (request, name) => (request.params as Record<string, unknown> | undefined)?.[name],
+  trust(request) {
+    // The getter is there only if `trustProxy` is set.
+    if (!("ips" in request)) return undefined;
+    const prototype = Object.getPrototypeOf(request);
+    if (!trustByPrototype.has(prototype)) trustByPrototype.set(prototype, trustOf(prototype));
+    return trustByPrototype.get(prototype);
+  },
+};
+
+/** Gives the request its decision, and the reply its headers. */
+export function annotate(
+  request: FastifyLikeRequest,
+  reply: { header(name: string, value: string): unknown },
+  outcome: Outcome,
+): void {
+  if (!speaks(outcome, request.rateLimit)) return;
+  request.rateLimit = outcome.decision;
+  const { headers } = outcome;
+  for (let index = 0; index < headers.length; index += 2) reply.header(headers[index], headers[index + 1]);
+}

@@ -1,0 +1,67 @@
+import type { Framework } from "../policy/framework.js";
+import { Gate } from "../policy/gate.js";
+import type { Controls, Policy, RequestDecision } from "../policy/policy.js";
+import { speaks } from "../policy/response.js";
+import { abandoned, clientHasLeft, peerOf, problemResponse, targetOf, withHeaders } from "./web.js";
+
+/** Returns the response, status and all. The rate limit headers are added to it. */
+type OnDenied<R> = (request: R, decision: RequestDecision) => Response | Promise<Response>;
+export type FetchPolicy<R extends Request = Request> = Policy<R, OnDenied<R>>;
+
+export interface FetchRateLimit<R extends Request = Request> extends Controls<FetchPolicy<R>> {
+  /** Wraps a handler. Whatever the runtime passes after the request is passed on. */
+  <Rest extends unknown[], Answer extends Response | undefined>(
+    handler: (request: R, ...rest: Rest) => Answer | Promise<Answer>,
+  ): (request: R, ...rest: Rest) => Promise<Answer | Response>;
+}
+
+const runtimeInfo = new WeakMap<Request, unknown>();
+const decisions = new WeakMap<Request, RequestDecision | undefined>();
+
+const web: Framework<Request> = {
+  method: (request) => request.method,
+  target: (request) => targetOf(request, runtimeInfo.get(request)),
+  routedTarget: (request) => request.url,
+  header: (request, name) => request.headers.get(name) ?? undefined,
+  peer: (request) => peerOf(request, runtimeInfo.get(request)),
+};
+
+/** The decision on a request, if a rule applied to it. */
+export function decisionOf(request: Request): RequestDecision | undefined {
+  return decisions.get(request);
+}
+
+/**
+ * Limits a handler from Request to Response: Bun, Deno, Workers, Next.js.
+ *
+ * @example
+ * const limit = rateLimit({ limits: "100/minute" });
+ * export default { fetch: limit((request) => new Response("hello")) };
+ */
+export function rateLimit<R extends Request = Request>(policy: FetchPolicy<R>): FetchRateLimit<R> {
+  const gate = new Gate<R, OnDenied<R>>(web, policy);
+  const wrap =
+    <Rest extends unknown[], Answer extends Response | undefined>(
+      handler: (request: R, ...rest: Rest) => Answer | Promise<Answer>,
+    ) =>
+    async (request: R, ...rest: Rest): Promise<Answer | Response> => {
+      if (rest[0] !== undefined) runtimeInfo.set(request, rest[0]);
+      let outcome = gate.handle(request);
+      if (outcome instanceof Promise) {
+        outcome = await outcome;
+        if (clientHasLeft(request, runtimeInfo.get(request))) return abandoned();
+      }
+      if (!outcome || !speaks(outcome, decisions.get(request))) return handler(request, ...rest);
+      const { problem, decision } = outcome;
+      decisions.set(request, decision);
+      if (problem) {
+        const denial =
+          decision && gate.onDenied ? await gate.onDenied(request, decision) : problemResponse(problem);
+        return withHeaders(denial, outcome);
+      }
+      const response = await handler(request, ...rest);
+      // A limiter further in may have spoken since. Bun's WebSocket upgrades have no response.
+      return response && decisions.get(request) === decision ? withHeaders(response, outcome) : response;
+    };
+  return Object.assign(wrap, gate.controls);
+}

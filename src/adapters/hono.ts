@@ -1,0 +1,68 @@
+import type { Context, Env, MiddlewareHandler } from "hono";
+import type { Framework } from "../policy/framework.js";
+import { Gate } from "../policy/gate.js";
+import type { Controls, Policy, RequestDecision } from "../policy/policy.js";
+import { PROBLEM_TYPE, speaks } from "../policy/response.js";
+import { abandoned, clientHasLeft, peerOf, targetOf, withHeaders } from "./web.js";
+
+/** Returns the response. The context's status is already set, and the rate limit headers are added. */
+type OnDenied<E extends Env> = (
+  context: Context<E>,
+  decision: RequestDecision,
+) => Response | Promise<Response>;
+// biome-ignore lint/suspicious/noExplicitAny: Hono's own default, which fits any app's bindings
+type AnyEnv = any;
+export type HonoPolicy<E extends Env = AnyEnv> = Policy<Context<E>, OnDenied<E>>;
+
+declare module "hono" {
+  interface ContextVariableMap {
+    /** Set by Headgate if a rule applied. */
+    rateLimit: RequestDecision | undefined;
+  }
+}
+
+const hono: Framework<Context> = {
+  method: (context) => context.req.method,
+  target: (context) => targetOf(context.req.raw, context.env),
+  routedTarget: (context) => context.req.url,
+  header: (context, name) => context.req.header(name),
+  peer: (context) => peerOf(context.req.raw, context.env),
+  param: (context, name) => context.req.param(name),
+};
+
+/**
+ * Middleware for Hono, on Node, Bun, Deno and Workers. Handlers can read `c.get("rateLimit")`.
+ *
+ * @example
+ * app.use(rateLimit({ limits: "100/minute" }));
+ */
+export function rateLimit<E extends Env = AnyEnv>(
+  policy: HonoPolicy<E>,
+): MiddlewareHandler<E> & Controls<HonoPolicy<E>> {
+  const gate = new Gate<Context, OnDenied<AnyEnv>>(hono, policy);
+  const middleware = async (context: Context, next: () => Promise<void>): Promise<Response | undefined> => {
+    let outcome = gate.handle(context);
+    if (outcome instanceof Promise) {
+      outcome = await outcome;
+      if (clientHasLeft(context.req.raw, context.env)) return abandoned();
+    }
+    if (!outcome || !speaks(outcome, context.get("rateLimit"))) return void (await next());
+    const { problem, decision } = outcome;
+    context.set("rateLimit", decision);
+    if (problem) {
+      context.status(problem.status);
+      if (decision && gate.onDenied) return withHeaders(await gate.onDenied(context, decision), outcome);
+      return withHeaders(
+        context.body(JSON.stringify(problem), problem.status, { "Content-Type": PROBLEM_TYPE }),
+        outcome,
+      );
+    }
+    await next();
+    // A limiter further in may have spoken since.
+    if (context.get("rateLimit") !== decision) return undefined;
+    const response = withHeaders(context.res, outcome);
+    if (response !== context.res) context.res = response;
+    return undefined;
+  };
+  return Object.assign(middleware, gate.controls);
+}

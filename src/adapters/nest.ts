@@ -1,0 +1,187 @@
+import type { ServerResponse } from "node:http";
+import {
+  type CanActivate,
+  type DynamicModule,
+  type ExecutionContext,
+  type FactoryProvider,
+  HttpException,
+  Inject,
+  type ModuleMetadata,
+  type OnApplicationShutdown,
+  type OnModuleInit,
+  SetMetadata,
+} from "@nestjs/common";
+import { APP_GUARD, DiscoveryModule, DiscoveryService, MetadataScanner } from "@nestjs/core";
+import { readLimits } from "../options/limit.js";
+import type { Framework } from "../policy/framework.js";
+import { Gate } from "../policy/gate.js";
+import type { RouteRules } from "../policy/open-policy.js";
+import type { Controls, Policy, RequestDecision, RouteRule } from "../policy/policy.js";
+import { PROBLEM_TYPE } from "../policy/response.js";
+import { annotate as annotateExpress } from "./connect.js";
+import { type ExpressRequest, express } from "./express-request.js";
+import { annotate as annotateFastify, type FastifyLikeRequest, fastify } from "./fastify-request.js";
+import { hasLeft } from "./node-request.js";
+
+// biome-ignore lint/suspicious/noExplicitAny: the request is Express's or Fastify's, and the app knows which
+type PlatformObject = any;
+
+/** Throws the exception to answer with, or returns the body. The rate limit headers are already set. */
+type OnDenied<Request> = (request: Request, decision: RequestDecision) => unknown;
+export type NestPolicy<Request = PlatformObject> = Policy<Request, OnDenied<Request>>;
+
+export interface NestModuleOptions {
+  /** `false` leaves it to `@UseGuards(AuthGuard, RateLimitGuard)`, so that the guard can run after yours. */
+  globalGuard?: boolean;
+}
+
+const POLICY = Symbol("headgate policy");
+const RULE = "headgate:rule";
+const SKIP = "headgate:skip";
+
+type NestRequest = ExpressRequest | FastifyLikeRequest;
+const platformOf = (request: NestRequest) =>
+  ("raw" in request ? fastify : express) as Required<Framework<NestRequest>>;
+
+const nest: Framework<NestRequest> = {
+  method: (request) => platformOf(request).method(request),
+  target: (request) => platformOf(request).target(request),
+  routedTarget: (request) => platformOf(request).routedTarget(request),
+  header: (request, name) => platformOf(request).header(request, name),
+  peer: (request) => platformOf(request).peer(request),
+  param: (request, name) => platformOf(request).param(request, name),
+  trust: (request) => platformOf(request).trust(request),
+};
+
+/** Adds a rule to a handler, or to a controller, whose handlers then share it. It is charged with the policy's. */
+export function RateLimit<Request = PlatformObject>(
+  rule: RouteRule<Request>,
+): ClassDecorator & MethodDecorator {
+  readLimits(rule?.limits, ["@RateLimit()", "limits"]);
+  return SetMetadata(RULE, rule);
+}
+
+/** Exempts a handler or a controller from all rules. */
+export function SkipRateLimit(): ClassDecorator & MethodDecorator {
+  return SetMetadata(SKIP, true);
+}
+
+type Controller = { name: string; prototype: Record<string, object> };
+
+/** The running policy. Inject it to call `update`. */
+export class RateLimitService implements Controls<NestPolicy>, OnModuleInit, OnApplicationShutdown {
+  readonly #gate: Gate<NestRequest, OnDenied<NestRequest>>;
+  readonly #routeRules = new Map<Controller, Map<object, RouteRules | false | undefined>>();
+
+  constructor(
+    policy: NestPolicy,
+    private readonly discovery: DiscoveryService,
+  ) {
+    this.#gate = new Gate(nest, policy, true);
+  }
+
+  update(policy: NestPolicy): void {
+    this.#gate.controls.update(policy);
+  }
+
+  close(): Promise<void> {
+    return this.#gate.controls.close();
+  }
+
+  /** Reads every decorator now, so that a bad one stops the app from starting. */
+  onModuleInit(): void {
+    for (const { metatype } of this.discovery.getControllers()) {
+      const controller = metatype as unknown as Controller;
+      for (const method of new MetadataScanner().getAllMethodNames(controller.prototype)) {
+        this.#rulesOf(controller, controller.prototype[method] as { name: string });
+      }
+    }
+  }
+
+  onApplicationShutdown(): Promise<void> {
+    return this.close();
+  }
+
+  /** Resolves to whether the request may go on, or rejects with the HttpException that refuses it. */
+  async admit(context: ExecutionContext): Promise<boolean> {
+    const request = context.switchToHttp().getRequest<NestRequest>();
+    const response = context
+      .switchToHttp()
+      .getResponse<ServerResponse & { header(name: string, value: string): unknown }>();
+    const outcome = await this.#gate.handle(request, this.#rulesOf(context.getClass(), context.getHandler()));
+    if (hasLeft("raw" in request ? request.raw : request)) return false;
+    if (!outcome) return true;
+    if ("raw" in request) annotateFastify(request, response, outcome);
+    else annotateExpress(request, response, outcome);
+    const { problem, decision } = outcome;
+    if (!problem) return true;
+    const { onDenied } = this.#gate;
+    if (decision && onDenied)
+      throw new HttpException((await onDenied(request, decision)) as object, problem.status);
+    response.header("Content-Type", PROBLEM_TYPE);
+    throw new HttpException(problem, problem.status);
+  }
+
+  #rulesOf(controller: Controller, handler: { name: string }): RouteRules | false | undefined {
+    const byHandler = this.#routeRules.get(controller) ?? new Map<object, RouteRules | false | undefined>();
+    if (byHandler.has(handler)) return byHandler.get(handler);
+    const ruleOn = (target: object, name: string): RouteRules => {
+      const options = Reflect.getMetadata(RULE, target);
+      return options ? [{ options, name, place: [name, "@RateLimit()"] }] : [];
+    };
+    const own = ruleOn(handler, `${controller.name}.${handler.name}`);
+    const skipped =
+      Reflect.getMetadata(SKIP, handler) || (Reflect.getMetadata(SKIP, controller) && own.length === 0);
+    const rules = [...ruleOn(controller, controller.name), ...own];
+    byHandler.set(handler, skipped ? false : rules.length > 0 ? this.#gate.addRoute(rules) : undefined);
+    this.#routeRules.set(controller, byHandler);
+    return byHandler.get(handler);
+  }
+}
+Inject(POLICY)(RateLimitService, undefined, 0);
+Inject(DiscoveryService)(RateLimitService, undefined, 1);
+
+/** Applies the policy to HTTP handlers. Handlers can read `request.rateLimit`. */
+export class RateLimitGuard implements CanActivate {
+  constructor(private readonly service: RateLimitService) {}
+
+  canActivate(context: ExecutionContext): boolean | Promise<boolean> {
+    return context.getType() !== "http" || this.service.admit(context);
+  }
+}
+Inject(RateLimitService)(RateLimitGuard, undefined, 0);
+
+/**
+ * Guards every HTTP handler of the app.
+ *
+ * @example
+ * Module({ imports: [RateLimitModule.forRoot({ limits: "100/minute" })] })
+ */
+// biome-ignore lint/complexity/noStaticOnlyClass: Nest identifies a module by its class
+export class RateLimitModule {
+  static forRoot<Request = PlatformObject>(
+    options: NestPolicy<Request> & NestModuleOptions = {},
+  ): DynamicModule {
+    const { globalGuard, ...policy } = options;
+    return RateLimitModule.forRootAsync({ globalGuard, useFactory: () => policy });
+  }
+
+  static forRootAsync(
+    options: NestModuleOptions &
+      Pick<ModuleMetadata, "imports"> &
+      Pick<FactoryProvider<NestPolicy>, "useFactory" | "inject">,
+  ): DynamicModule {
+    const { globalGuard = true, imports = [], useFactory, inject } = options;
+    const guards = globalGuard ? [{ provide: APP_GUARD, useClass: RateLimitGuard }] : [];
+    return {
+      module: RateLimitModule,
+      global: true,
+      imports: [DiscoveryModule, ...imports],
+      providers: [{ provide: POLICY, useFactory, inject }, RateLimitService, ...guards],
+      exports: [RateLimitService],
+    };
+  }
+}
+
+/** `RateLimitModule.forRoot`, by the name that the other adapters use. */
+export const rateLimit: typeof RateLimitModule.forRoot = RateLimitModule.forRoot;

@@ -1,0 +1,40 @@
+import type { IncomingMessage, ServerResponse } from "node:http";
+import type { Framework } from "../policy/framework.js";
+import { Gate } from "../policy/gate.js";
+import type { Controls, Policy } from "../policy/policy.js";
+import { admit, continueWith, type NodeOnDenied } from "./connect.js";
+import { headerOf } from "./node-request.js";
+
+export type NodePolicy = Policy<IncomingMessage, NodeOnDenied<IncomingMessage, ServerResponse>>;
+
+export interface NodeRateLimit extends Controls<NodePolicy> {
+  /** Resolves to whether the request may go on. If it may not, it has been answered. */
+  (request: IncomingMessage, response: ServerResponse): Promise<boolean>;
+  /** As Connect middleware. */
+  (request: IncomingMessage, response: ServerResponse, next: (error?: unknown) => void): void;
+}
+
+const node: Framework<IncomingMessage & { originalUrl?: string }> = {
+  method: (request) => request.method ?? "GET",
+  target: (request) => request.originalUrl ?? request.url ?? "/",
+  header: headerOf,
+  peer: (request) => request.socket?.remoteAddress,
+};
+
+/**
+ * Limits a plain `node:http` server.
+ *
+ * @example
+ * const limit = rateLimit({ limits: "100/minute" });
+ * createServer(async (req, res) => {
+ *   if (await limit(req, res)) res.end("hello");
+ * });
+ */
+export function rateLimit(policy: NodePolicy): NodeRateLimit {
+  const gate = new Gate<IncomingMessage, NonNullable<NodePolicy["onDenied"]>>(node, policy);
+  const limit = (request: IncomingMessage, response: ServerResponse, next?: (error?: unknown) => void) => {
+    const attempt = (): boolean | Promise<boolean> => admit(gate, request, response);
+    return next ? continueWith(attempt, next) : new Promise<boolean>((resolve) => resolve(attempt()));
+  };
+  return Object.assign(limit, gate.controls) as NodeRateLimit;
+}

@@ -1,0 +1,62 @@
+import type { IncomingMessage } from "node:http";
+import { type Outcome, PROBLEM_TYPE, type Problem } from "../policy/response.js";
+import { hasLeft } from "./node-request.js";
+
+/** What runtimes pass to a fetch handler after the request. */
+interface Runtime {
+  /** Node, through @hono/node-server. */
+  incoming?: IncomingMessage;
+  /** Bun. */
+  requestIP?(request: Request): { address: string } | null;
+  server?: Runtime;
+  /** Deno. */
+  remoteAddr?: { hostname?: string };
+}
+
+const onWorkers =
+  (globalThis as { navigator?: { userAgent: string } }).navigator?.userAgent === "Cloudflare-Workers";
+
+/** The socket's remote address, as `Framework.peer` gives it. */
+export function peerOf(request: Request, info: unknown): string | undefined | null {
+  // Cloudflare sets this header itself. Anywhere else a client could.
+  if (onWorkers) return request.headers.get("cf-connecting-ip");
+  const runtime = (info as Runtime | undefined)?.server ?? (info as Runtime | undefined);
+  if (runtime?.incoming) return runtime.incoming.socket?.remoteAddress;
+  if (typeof runtime?.requestIP === "function") return runtime.requestIP(request)?.address;
+  return runtime?.remoteAddr ? runtime.remoteAddr.hostname : null;
+}
+
+/** A Request's URL has had its dots resolved. Where the target as written is known, this gives that. */
+export function targetOf(request: Request, info: unknown): string {
+  return (info as Runtime | undefined)?.incoming?.url ?? request.url;
+}
+
+export function clientHasLeft(request: Request, info: unknown): boolean {
+  const incoming = (info as Runtime | undefined)?.incoming;
+  return incoming ? hasLeft(incoming) : request.signal.aborted;
+}
+
+/** For a client that has left. Nobody reads it; 499 is what proxies log for that. */
+export const abandoned = (): Response => new Response(null, { status: 499 });
+
+export function problemResponse(problem: Problem): Response {
+  return new Response(JSON.stringify(problem), {
+    status: problem.status,
+    headers: { "Content-Type": PROBLEM_TYPE },
+  });
+}
+
+/** The response with the outcome's headers: a copy if its own cannot be changed, as a redirect's cannot. */
+export function withHeaders(response: Response, { headers }: Outcome): Response {
+  const write = (target: Response): Response => {
+    for (let index = 0; index < headers.length; index += 2)
+      target.headers.set(headers[index], headers[index + 1]);
+    return target;
+  };
+  try {
+    return write(response);
+  } catch {
+    // An upgrade cannot be copied.
+    return response.status < 200 ? response : write(new Response(response.body, response));
+  }
+}

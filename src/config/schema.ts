@@ -1,0 +1,111 @@
+import * as v from "valibot";
+import { ALGORITHMS } from "../algorithms/rate.js";
+import { HEADER_STYLES } from "../policy/policy.js";
+
+// The shape of a policy file, and the source of policy.schema.json. What the values mean is checked
+// by the code that checks a policy written in code.
+
+const described = <S extends v.GenericSchema>(schema: S, description: string) =>
+  v.optional(v.pipe(schema, v.description(description)));
+
+const object = <E extends v.ObjectEntries>(entries: E) =>
+  v.strictObject(entries, `Use one of: ${Object.keys(entries).join(", ")}.`);
+
+const text = v.union([v.string(), v.pipe(v.number(), v.transform(String))], "Give a text.");
+
+/** Quoted numbers, and those that come from the environment, are texts. */
+const numberOrText = v.union(
+  [
+    v.number(),
+    v.pipe(
+      v.string(),
+      v.transform((value) => (/^\s*\d+\s*$/.test(value) ? Number(value) : value)),
+    ),
+  ],
+  "Give a whole number.",
+);
+
+const oneOrMore = <S extends v.GenericSchema>(item: S, mend: string) => v.union([item, v.array(item)], mend);
+const texts = oneOrMore(v.string(), "Give a text or a list of texts.");
+const choice = (choices: readonly string[]) => v.pipe(v.string("Give a text."), v.examples([...choices]));
+
+const limit = v.union([
+  v.string(),
+  object({
+    limit: described(numberOrText, "The units allowed each period."),
+    per: described(text, "The period, with its unit: 250ms, 30s, 5m, 1h, 31d."),
+    algorithm: described(choice(Object.keys(ALGORITHMS)), "Default: sliding-window."),
+    burst: described(numberOrText, "Token bucket: what it holds. Leaky bucket: how many may wait."),
+    name: described(text, "Default: the period."),
+  }),
+]);
+const limits = oneOrMore(limit, 'Write a limit such as "100/minute", or a list of them.');
+
+const ruleBody = {
+  match: described(texts, "An optional method, then a path with :param, * or **. Default: every request."),
+  limits: described(limits, "Such as 100/minute or 5/5m."),
+  by: described(
+    texts,
+    "ip (default), user, global, header:NAME, query:NAME, param:NAME, or a list of these.",
+  ),
+  cost: described(
+    v.union(
+      [numberOrText, v.record(v.string(), numberOrText)],
+      "Give a whole number, or one for each limit.",
+    ),
+    "What a request spends. Default: 1.",
+  ),
+  tiers: described(
+    v.record(v.string(), limits, "Give limits for each tier."),
+    "Limits that replace the rule's for a tier.",
+  ),
+};
+
+const store = v.union(
+  [
+    v.string(),
+    object({
+      url: described(v.string(), "The store's URL."),
+      prefix: described(text, "Goes before every key."),
+    }),
+  ],
+  "Give a URL such as redis://127.0.0.1:6379, or memory.",
+);
+
+export const policySchema = object({
+  $schema: v.optional(v.string()),
+  name: described(text, "Policies with one name share their counts. Required with a shared store."),
+  store: described(store, "A URL such as redis://127.0.0.1:6379. Default: memory."),
+  trustProxy: described(
+    v.union([numberOrText, v.boolean(), v.array(v.string())], "Give a number of hops or a list of ranges."),
+    "The ranges of your proxies, or how many there are.",
+  ),
+  ipHeader: described(
+    v.string("Name a header."),
+    "Where trusted proxies put the client's address. Default: x-forwarded-for.",
+  ),
+  ipv6Prefix: described(numberOrText, "IPv6 clients are counted by this many leading bits. Default: 56."),
+  allow: described(
+    object({
+      ips: described(texts, "Addresses and ranges."),
+      paths: described(texts, "Paths, exactly as written."),
+    }),
+    "Never limited.",
+  ),
+  deny: described(object({ ips: described(texts, "Addresses and ranges.") }), "Always answered 403."),
+  identity: described(
+    object({ user: described(v.string(), "header:NAME"), tier: described(v.string(), "header:NAME") }),
+    "Headers that a trusted proxy sets.",
+  ),
+  headers: described(choice(HEADER_STYLES), "The style of the response headers. Default: x-ratelimit."),
+  rules: described(
+    v.array(
+      object({ name: described(text, "Unique in the policy."), ...ruleBody }),
+      "Give a list of rules, each starting with a dash.",
+    ),
+    "Every rule that matches applies.",
+  ),
+  ...ruleBody,
+});
+
+export type PolicyFile = v.InferOutput<typeof policySchema>;

@@ -1,0 +1,131 @@
+import type { Framework, Trust } from "../framework.js";
+import type { Notices } from "../notices.js";
+import { addressKey, parseAddress } from "./address.js";
+import { forwardedAddresses, listedAddresses } from "./forwarded.js";
+import { Ranges } from "./ranges.js";
+import { trustsEveryone } from "./trust.js";
+
+export interface AddressSettings {
+  readonly trustProxy: number | Ranges | undefined;
+  readonly ipHeader: string | undefined;
+  readonly ipv6Prefix: number;
+  readonly allow: Ranges;
+  readonly deny: Ranges;
+}
+
+/** An address, and what the policy makes of it. */
+export interface Client {
+  readonly address: string | undefined;
+  readonly key: string;
+  readonly allowed: boolean;
+  readonly denied: boolean;
+  /** In the ranges of `trustProxy`. */
+  readonly proxy: boolean;
+}
+
+/** All requests with no usable address are counted together. */
+export const UNKNOWN: Client = {
+  address: undefined,
+  key: "unknown",
+  allowed: false,
+  denied: false,
+  proxy: false,
+};
+
+const X_FORWARDED_FOR = "x-forwarded-for";
+const MAX_CACHED = 10_000;
+/** A piece of a header keeps the whole header in memory, so pieces of longer ones are not cached. */
+const MAX_CACHED_HEADER_LENGTH = 512;
+
+/** An address that speaks for someone else is not exempt on its own account. */
+function relaying(client: Client): Client {
+  return client.allowed ? { ...client, allowed: false } : client;
+}
+
+/** Works out who sent a request, believing forwarding headers only from trusted proxies. */
+export class ClientFinder<Request> {
+  readonly #cache = new Map<string, Client>();
+  readonly #boundedTrust = new WeakMap<Trust, boolean>();
+
+  constructor(
+    private readonly settings: AddressSettings,
+    private readonly framework: Framework<Request>,
+    private readonly notices: Notices,
+  ) {}
+
+  /** `undefined` if the runtime gives no address and no trusted header does. */
+  find(request: Request): Client | undefined {
+    const peerText = this.framework.peer(request);
+    const peer = this.describe(peerText);
+    const trusted = this.#trusts(request, peer, 0);
+    const forwarded = trusted ? this.#followHeader(request, peer) : undefined;
+    if (forwarded) return forwarded;
+    if (peerText === null) return undefined;
+    const mayTell =
+      !trusted && this.settings.trustProxy === undefined && this.notices.pending("untrusted-proxy");
+    if (!(mayTell || peer.allowed) || !this.#wasForwarded(request)) return peer;
+    if (mayTell) this.notices.tellOnce("untrusted-proxy");
+    return relaying(peer);
+  }
+
+  /** Whether the socket's peer is a trusted proxy, whose identity headers count. */
+  cameThroughProxy(request: Request): boolean {
+    return this.#trusts(request, this.describe(this.framework.peer(request)), 0);
+  }
+
+  describe(text: string | undefined | null, cacheable = true): Client {
+    if (!text) return UNKNOWN;
+    const cached = this.#cache.get(text);
+    if (cached) return cached;
+    const address = parseAddress(text);
+    if (!address) return UNKNOWN;
+    const { trustProxy, ipv6Prefix, allow, deny } = this.settings;
+    const client = {
+      address: address.toString(),
+      key: addressKey(address, ipv6Prefix),
+      allowed: allow.has(address),
+      denied: deny.has(address),
+      proxy: trustProxy instanceof Ranges && trustProxy.has(address),
+    };
+    if (this.#cache.size >= MAX_CACHED) this.#cache.clear();
+    if (cacheable) this.#cache.set(text, client);
+    return client;
+  }
+
+  #followHeader(request: Request, peer: Client): Client | undefined {
+    const { ipHeader, trustProxy } = this.settings;
+    const name =
+      ipHeader ??
+      (trustProxy === undefined ? this.framework.ipHeader?.(request) : undefined) ??
+      X_FORWARDED_FOR;
+    const header = this.framework.header(request, name);
+    if (!header) return undefined;
+    const entries = name === "forwarded" ? forwardedAddresses(header) : listedAddresses(header);
+    let client = peer;
+    for (let hop = 0; hop < entries.length; hop++) {
+      const next = this.describe(entries[hop], header.length <= MAX_CACHED_HEADER_LENGTH);
+      if (next === UNKNOWN || (hop > 0 && !this.#trusts(request, client, hop))) return relaying(client);
+      client = next;
+    }
+    return client;
+  }
+
+  #trusts(request: Request, client: Client, hop: number): boolean {
+    const { trustProxy } = this.settings;
+    if (typeof trustProxy === "number") return hop < trustProxy;
+    if (trustProxy) return client.proxy;
+    const trust = this.framework.trust?.(request);
+    if (!trust) return false;
+    if (!this.#boundedTrust.has(trust)) this.#boundedTrust.set(trust, !trustsEveryone(trust));
+    return this.#boundedTrust.get(trust) === true && trust(client.address, hop);
+  }
+
+  #wasForwarded(request: Request): boolean {
+    const { framework, settings } = this;
+    return Boolean(
+      framework.header(request, X_FORWARDED_FOR) ||
+        framework.header(request, "forwarded") ||
+        framework.header(request, settings.ipHeader ?? "x-real-ip"),
+    );
+  }
+}

@@ -1,0 +1,21 @@
+/** Whether to believe what the proxy at this address says. Hop 0 is the socket's peer. */
+export type Trust = (address: string | undefined, hop: number) => boolean;
+
+/** How the engine reads one framework's requests. */
+export interface Framework<Request> {
+  method(request: Request): string;
+  /** The request target as the client wrote it, with its query. */
+  target(request: Request): string;
+  /** The target that the framework will route by, if it may differ: the app may have rewritten it. */
+  routedTarget?(request: Request): string | undefined;
+  /** `name` is in lower case. */
+  header(request: Request, name: string): string | undefined;
+  /** The socket's remote address: `undefined` if the socket has none, `null` if the runtime does not say. */
+  peer(request: Request): string | undefined | null;
+  /** A parameter of the route that the middleware is attached to. */
+  param?(request: Request, name: string): unknown;
+  /** The framework's own proxy setting. The same function each time, as long as the setting stands. */
+  trust?(request: Request): Trust | undefined;
+  /** The header that the framework's setting reads, if not X-Forwarded-For. */
+  ipHeader?(request: Request): string;
+}

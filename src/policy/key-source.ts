@@ -1,0 +1,47 @@
+import { badValue, type Place } from "../options/option-error.js";
+
+export type Callback = (request: never) => unknown;
+
+/** Where one part of a key, or of an identity, comes from. */
+export type KeySource =
+  | { readonly kind: "ip" | "user" | "global" }
+  | { readonly kind: "query" | "param"; readonly name: string }
+  | IdentityKeySource;
+
+export type IdentityKeySource =
+  | { readonly kind: "header"; readonly name: string }
+  | { readonly kind: "function"; readonly callback: Callback; readonly place: Place };
+
+export const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
+
+function parseKeySource(value: unknown, place: Place): KeySource | undefined {
+  if (typeof value === "function") return { kind: "function", callback: value as Callback, place };
+  if (typeof value !== "string") return undefined;
+  const [, word = "", name] = /^([a-z]+)(?: ?: ?(\S+))?$/i.exec(value.trim()) ?? [];
+  const kind = word.toLowerCase();
+  if (name === undefined) return kind === "ip" || kind === "user" || kind === "global" ? { kind } : undefined;
+  if (kind === "header") return HEADER_NAME.test(name) ? { kind, name: name.toLowerCase() } : undefined;
+  return kind === "query" || kind === "param" ? { kind, name } : undefined;
+}
+
+export function readKeySource(value: unknown, place: Place): KeySource {
+  const source = parseKeySource(value, place);
+  if (source) return source;
+  throw badValue(place, value, "Use ip, user, global, header:NAME, query:NAME, param:NAME, or a function.");
+}
+
+export function readIdentitySource(value: unknown, place: Place): IdentityKeySource | undefined {
+  if (value === undefined) return undefined;
+  const source = parseKeySource(value, place);
+  if (source?.kind === "header" || source?.kind === "function") return source;
+  throw badValue(
+    place,
+    value,
+    'Give a function, or a header that your proxy sets, such as "header:x-user-id".',
+  );
+}
+
+/** The kind of key, as it stands in a counter's id. */
+export function kindOf(source: KeySource): string {
+  return "name" in source ? `${source.kind}:${source.name}` : source.kind;
+}

@@ -1,0 +1,30 @@
+import type { EventListener } from "../events.js";
+
+const TRUST_MEND =
+  'set trustProxy to your proxies\' ranges, such as ["10.0.0.0/8"], or to how many there are';
+
+const MESSAGES = {
+  "untrusted-proxy": `a forwarded request came from a proxy that is not trusted, so all its clients share one limit. If it is yours, ${TRUST_MEND}; a framework setting that trusts everyone does not count. If you have no proxy, set trustProxy: 0.`,
+  "untrusted-identity": `an identity header was ignored because it did not come from a trusted proxy. If a proxy of yours sets it, ${TRUST_MEND}.`,
+  "no-address":
+    "a request had no client address, and all such requests share one limit. Behind a proxy on a Unix socket, set trustProxy: 1.",
+};
+
+type Notice = keyof typeof MESSAGES;
+
+/** Things that any number of requests can bring up, and that are said once. */
+export class Notices {
+  readonly #told: Partial<Record<Notice, true>> = {};
+
+  constructor(private readonly report: EventListener) {}
+
+  pending(type: Notice): boolean {
+    return this.#told[type] === undefined;
+  }
+
+  tellOnce(type: Notice): void {
+    if (!this.pending(type)) return;
+    this.#told[type] = true;
+    this.report({ type, message: MESSAGES[type] });
+  }
+}

@@ -1,0 +1,81 @@
+/** Past this many segments a path is refused, which bounds the work of reading it in several ways. */
+export const MAX_SEGMENTS = 256;
+
+const ORIGIN = /^[a-z][a-z\d+.-]*:[/\\]{2}[^/\\?#]*/i;
+/** Anything that routers read in different ways. */
+const DISPUTED = /[%;\\]|\/[./]|.\/$/;
+/** Anything that could take a path out from under a pattern that it matches as written. */
+const EVASIVE = /[;\\]|%2[ef]|%5c|\/\/|\/\.\.?(?:\/|$)/i;
+
+/** The path of a request target, which may be a whole URL. */
+export function pathOf(target: string): string {
+  const rooted = target[0] === "/" ? target : target.replace(ORIGIN, "");
+  const end = rooted.search(/[?#]/);
+  const path = end < 0 ? rooted : rooted.slice(0, end);
+  return path[0] === "/" ? path : `/${path}`;
+}
+
+export function queryOf(target: string): URLSearchParams {
+  return new URLSearchParams(/^[^?#]*\?([^#]*)/.exec(target)?.[1]);
+}
+
+export function segmentsOf(path: string): string[] {
+  return path === "/" ? [] : path.slice(1).split("/");
+}
+
+export function isEvasive(path: string): boolean {
+  return EVASIVE.test(path);
+}
+
+const utf8 = new TextDecoder("utf-8", { ignoreBOM: true });
+
+/** Decodes what it can. One bad escape does not hide the good ones beside it, and nothing throws. */
+export function percentDecode(text: string): string {
+  return text.replace(/(?:%[\da-f]{2})+/gi, (escapes) =>
+    utf8.decode(Uint8Array.from(escapes.slice(1).split("%"), (hex) => Number.parseInt(hex, 16))),
+  );
+}
+
+function withoutDots(segments: string[]): string[] {
+  const kept: string[] = [];
+  for (const segment of segments) {
+    if (segment === "..") kept.pop();
+    else if (segment !== ".") kept.push(segment);
+  }
+  return kept;
+}
+
+const withoutEmpty = (segments: string[]): string[] => segments.filter(Boolean);
+
+/**
+ * Every list of decoded segments that some router or proxy would take this path for, the most
+ * normalised first. `undefined` if it has too many segments. They disagree on whether a backslash or an
+ * encoded slash separates, whether a semicolon starts parameters, and whether dots and empty segments count.
+ */
+export function readingsOf(path: string): string[][] | undefined {
+  if (
+    path.length > MAX_SEGMENTS &&
+    path.split(/[/\\]|%2f|%5c/i, MAX_SEGMENTS + 2).length > MAX_SEGMENTS + 1
+  ) {
+    return undefined;
+  }
+  if (!DISPUTED.test(path)) return [segmentsOf(path)];
+  const spellings = new Set<string>();
+  for (const cut of new Set([path.replace(/;.*/s, ""), path.replace(/;[^/]*/g, ""), path])) {
+    spellings
+      .add(cut.replace(/\\|%2f|%5c/gi, "/"))
+      .add(cut.replaceAll("\\", "/"))
+      .add(cut);
+  }
+  return [...spellings].flatMap((spelling) => {
+    const segments = segmentsOf(spelling).map(percentDecode);
+    const resolved = withoutDots(segments);
+    return [
+      withoutDots(withoutEmpty(segments)),
+      withoutEmpty(resolved),
+      withoutEmpty(segments),
+      resolved,
+      segments,
+    ];
+  });
+}

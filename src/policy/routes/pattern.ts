@@ -1,0 +1,61 @@
+import { badValue, type Place } from "../../options/option-error.js";
+import { readEach } from "../../options/read.js";
+import { segmentsOf } from "./path.js";
+
+/** A route pattern that has been read and checked. */
+export interface Pattern {
+  /** `undefined` for any method. */
+  readonly method: string | undefined;
+  /** As written. `undefined` stands for any one segment. */
+  readonly segments: readonly (string | undefined)[];
+  /** Whether it ends in `**`, which takes any number of further segments. */
+  readonly open: boolean;
+  /** The position of each `:param`. */
+  readonly params: ReadonlyMap<string, number>;
+}
+
+const METHODS = [
+  ...["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY", "TRACE", "CONNECT", "PURGE"],
+  ...["PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH"],
+];
+const NOT_PLAIN = /^:|[*{}]|^\.\.?$/;
+const MAX_PATTERN_LENGTH = 500;
+
+function readPattern(value: unknown, place: Place): Pattern {
+  const text = typeof value === "string" && value.length <= MAX_PATTERN_LENGTH ? value.trim() : "";
+  const [, verb = "*", path] = /^(?:([a-z]+|\*)\s+)?(\/[^\s?#]*)$/i.exec(text) ?? [];
+  if (!path) {
+    throw badValue(
+      place,
+      value,
+      'Write an optional method and a path with no query, such as "POST /api/login" or "/api/**".',
+    );
+  }
+  const method = verb === "*" ? undefined : verb.toUpperCase();
+  if (method && !METHODS.includes(method))
+    throw badValue(place, value, `Use a method among: ${METHODS.join(", ")}.`);
+
+  const written = segmentsOf(path);
+  const open = written.at(-1) === "**";
+  const params = new Map<string, number>();
+  const segments = written.slice(0, open ? -1 : undefined).map((segment, position) => {
+    const param = /^:([\w-]+)$/.exec(segment)?.[1];
+    if (param && !params.has(param)) params.set(param, position);
+    else if (
+      segment !== "*" &&
+      (NOT_PLAIN.test(segment) || (segment === "" && position < written.length - 1))
+    ) {
+      throw badValue(
+        place,
+        value,
+        "A segment is plain text, a :param with a name of its own, or *. Only the last can be **.",
+      );
+    }
+    return param || segment === "*" ? undefined : segment;
+  });
+  return { method, segments, open, params };
+}
+
+export function readPatterns(value: unknown, place: Place): Pattern[] {
+  return readEach(value, place, readPattern);
+}

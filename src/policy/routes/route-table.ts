@@ -1,0 +1,78 @@
+import { percentDecode } from "./path.js";
+import type { Pattern } from "./pattern.js";
+
+/** A value whose pattern matched, and the reading of the path that it matched. */
+export interface Match<T> {
+  readonly value: T;
+  readonly pattern: Pattern;
+  readonly segments: readonly string[];
+}
+
+type Route<T> = Omit<Match<T>, "segments">;
+
+class Node<T> {
+  readonly named = new Map<string, Node<T>>();
+  any: Node<T> | undefined;
+  readonly ending: Route<T>[] = [];
+  readonly open: Route<T>[] = [];
+}
+
+/** Finds all the patterns that match a path, at a cost that follows the path and not their number. */
+export class RouteTable<T> {
+  readonly #root = new Node<T>();
+  size = 0;
+
+  /** A loose table ignores letter case, and the escapes and empty segments of its patterns. */
+  constructor(private readonly loose: boolean) {}
+
+  add(pattern: Pattern, value: T): void {
+    let node = this.#root;
+    for (const written of pattern.segments) {
+      if (written === undefined) {
+        node.any ??= new Node();
+        node = node.any;
+      } else if (written !== "" || !this.loose) {
+        const segment = this.loose ? percentDecode(written).toLowerCase() : written;
+        if (!node.named.has(segment)) node.named.set(segment, new Node());
+        node = node.named.get(segment) as Node<T>;
+      }
+    }
+    (pattern.open ? node.open : node.ending).push({ value, pattern });
+    this.size++;
+  }
+
+  /** Adds what matches to `found`. A value with several matching patterns is added for each. */
+  find(
+    method: string,
+    segments: readonly string[],
+    found: Match<T>[],
+    node = this.#root,
+    depth = 0,
+  ): Match<T>[] {
+    collect(node.open, method, segments, found);
+    if (depth === segments.length) {
+      collect(node.ending, method, segments, found);
+      return found;
+    }
+    const segment = segments[depth];
+    const named = node.named.get(this.loose ? segment.toLowerCase() : segment);
+    if (named) this.find(method, segments, found, named, depth + 1);
+    if (node.any) this.find(method, segments, found, node.any, depth + 1);
+    return found;
+  }
+}
+
+/** Frameworks hand HEAD to the GET handler. */
+function collect<T>(
+  routes: Route<T>[],
+  method: string,
+  segments: readonly string[],
+  found: Match<T>[],
+): void {
+  for (const { value, pattern } of routes) {
+    const wanted = pattern.method;
+    if (wanted === undefined || wanted === method || (wanted === "GET" && method === "HEAD")) {
+      found.push({ value, pattern, segments });
+    }
+  }
+}

@@ -1,0 +1,3 @@
+import { createLimiter } from "headgate";
+
+console.log(createLimiter({ limits: "1/30d" }).checkSync("a").reason);
