@@ -42,6 +42,7 @@ test.each([
       .replace("ip", "IP")
       .replace("token", "Token"),
   ],
+  ["CR line ends and no-break spaces", CLEAN.replaceAll("\n", "\r").replaceAll(" ", "\u00a0")],
   ["quoted numbers", CLEAN.replace(/: (\d+)(?=[,\n])/g, ': "$1"')],
   ["keys left empty, and comments", `---\n# ${"${UNSET}"}\nallow:\n  # ips: []\nstore:\n${CLEAN}\n\n`],
   [

@@ -75,7 +75,7 @@ export const scenarios = [
     unit: "checks a second",
     contenders,
     runMs: 50,
-    rounds: 61,
+    rounds: 21,
     warmUpRounds: 15,
     settings: { keyCount: 10_000, limit: 1e9 },
     goals: [

@@ -22,24 +22,35 @@ export async function startContender(suite, name, settings, runMs) {
   };
 }
 
+/** One process can be a tenth faster than its twin for as long as it lives, so each contender gets several. */
+const GENERATIONS = Number(process.env.GENERATIONS ?? 3);
+
 /** Gives each contender its own process, and takes their measurements in turns after a warm-up. */
-async function measure(suite, scenario, settings) {
-  const { runMs = 300, rounds = 15, warmUpRounds = 2 } = scenario;
+async function measureGeneration(suite, scenario, settings, figures) {
+  const { runMs = 300, rounds = 5, warmUpRounds = 2 } = scenario;
   const contenders = [];
   try {
     for (const name of scenario.contenders)
       contenders.push(await startContender(suite, name, settings, runMs));
-    const take = scenario.measure ?? ((contender) => contender.ask());
     for (let round = 1 - warmUpRounds; round <= rounds; round++) {
       for (const contender of round % 2 ? contenders.toReversed() : contenders) {
-        const figure = await take(contender);
-        if (round > 0) contender.figures.push(figure);
+        const figure = await contender.ask();
+        if (round > 0) figures.get(contender.name).push(figure);
       }
     }
-    return new Map(contenders.map(({ name, figures }) => [name, figures]));
   } finally {
     for (const contender of contenders) contender.stop();
   }
+}
+
+async function measure(suite, scenario) {
+  const figures = new Map(scenario.contenders.map((name) => [name, []]));
+  for (let generation = 0; generation < GENERATIONS; generation++) {
+    const servers = await scenario.start?.();
+    const settings = { ...scenario.settings, ...servers?.settings };
+    await measureGeneration(suite, scenario, settings, figures).finally(servers?.stop);
+  }
+  return figures;
 }
 
 const format = (figure) => figure.toLocaleString("en-US", { maximumFractionDigits: figure < 1000 ? 2 : 0 });
@@ -50,10 +61,7 @@ const format = (figure) => figure.toLocaleString("en-US", { maximumFractionDigit
  * less within a round than between them. A goal has `atLeast` or `atMost`, or neither if it only reports.
  */
 export async function compare(suite, scenario) {
-  const servers = await scenario.start?.();
-  const figures = await measure(suite, scenario, { ...scenario.settings, ...servers?.settings }).finally(
-    servers?.stop,
-  );
+  const figures = await measure(suite, scenario);
   console.log(`\n${scenario.title} (${scenario.unit})`);
   for (const [name, all] of figures) {
     const range = `${format(Math.min(...all))} to ${format(Math.max(...all))}`;

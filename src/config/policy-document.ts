@@ -46,7 +46,9 @@ export class PolicyDocument {
   ) {
     // Variables are filled in after parsing, so that no value can be taken for syntax.
     const variables: string[][] = [];
-    const marked = text.replace(VARIABLE, (...parts) => `${MARK}${variables.push(parts) - 1}${MARK}`);
+    // The parser knows neither a lone CR as a line end, nor the no-break spaces that come with pasted text.
+    const plain = text.replace(/\r\n?/g, "\n").replaceAll("\u00a0", " ");
+    const marked = plain.replace(VARIABLE, (...parts) => `${MARK}${variables.push(parts) - 1}${MARK}`);
     this.#document = this.#parse(marked);
     const [fault] = [...this.#document.errors, ...this.#document.warnings];
     if (fault) throw this.#errorAt(fault.pos[0], `this is not valid YAML or JSON. ${fault.message}.`);

@@ -84,14 +84,15 @@ export function outcomeOf(
   charges: readonly Charge[],
   verdicts: Verdict[],
 ): Outcome {
+  // Names in lower case save each framework from converting them on every request.
   const headers =
     style === "x-ratelimit" || style === "both"
       ? [
-          "X-RateLimit-Limit",
+          "x-ratelimit-limit",
           `${decision.limit}`,
-          "X-RateLimit-Remaining",
+          "x-ratelimit-remaining",
           `${decision.remaining}`,
-          "X-RateLimit-Reset",
+          "x-ratelimit-reset",
           `${seconds(Date.now() + decision.resetMs)}`,
         ]
       : [];

@@ -19,8 +19,14 @@ export function queryOf(target: string): URLSearchParams {
   return new URLSearchParams(/^[^?#]*\?([^#]*)/.exec(target)?.[1]);
 }
 
+/** By hand, since `split` costs more than the rest of matching. */
 export function segmentsOf(path: string): string[] {
-  return path === "/" ? [] : path.slice(1).split("/");
+  const segments: string[] = [];
+  for (let start = 1, end = 0; end >= 0 && path.length > 1; start = end + 1) {
+    end = path.indexOf("/", start);
+    segments.push(end < 0 ? path.slice(start) : path.slice(start, end));
+  }
+  return segments;
 }
 
 export function isEvasive(path: string): boolean {
