@@ -76,6 +76,7 @@ class JointVerdict extends Verdict {
   constructor(parts: Verdict[], deciding: Verdict, waitMs: number) {
     super(deciding, deciding.reason, deciding.remaining, deciding.resetMs, waitMs);
     this.#parts = parts;
+    this.degraded = parts.some((part) => part.degraded);
   }
 
   override get limits(): LimitStatus[] {
@@ -87,6 +88,10 @@ function outranks(a: Verdict, b: Verdict): boolean {
   if (a.allowed !== b.allowed) return b.allowed;
   if (!a.allowed) return a.retryAfterMs > b.retryAfterMs;
   return a.remaining < b.remaining || (a.remaining === b.remaining && a.resetMs > b.resetMs);
+}
+
+export function tighter(a: Verdict, b: Verdict): Verdict {
+  return outranks(b, a) ? b : a;
 }
 
 /** Which of a request's verdicts decides it. */

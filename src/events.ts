@@ -1,5 +1,9 @@
 /** Something that an operator should know. `message` says it in one line. */
 export type HeadgateEvent =
+  /** A shared store has failed, or is whole again. Once for each change. `server` is the one that showed it. */
+  | { type: "store-down" | "store-up"; message: string; server: string }
+  /** A key in a shared store holds something that this release cannot read. Once. */
+  | { type: "store-unreadable"; message: string }
   /** The memory store is at `maxKeys` and drops live keys. At most once a minute. */
   | { type: "store-full"; message: string; maxKeys: number }
   /** A `node:cluster` worker counts by itself because it was given no store. Once a process. */
@@ -9,9 +13,19 @@ export type HeadgateEvent =
 
 export type EventListener = (event: HeadgateEvent) => void;
 
+const toStandardError: EventListener = (event) => console.error(`headgate: ${event.message}`);
+/** One reporter for each listener, so that a store can tell when its limiters share one. */
+const reporters = new WeakMap<EventListener, EventListener>();
+
 /** Wraps the user's listener so that it cannot fail a check. With none, events go to standard error. */
 export function eventReporter(listener: EventListener | undefined): EventListener {
-  if (!listener) return (event) => console.error(`headgate: ${event.message}`);
+  if (!listener) return toStandardError;
+  const reporter = reporters.get(listener) ?? guarded(listener);
+  reporters.set(listener, reporter);
+  return reporter;
+}
+
+function guarded(listener: EventListener): EventListener {
   return async (event) => {
     try {
       await listener(event);

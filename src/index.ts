@@ -2,6 +2,7 @@ export type { AlgorithmName } from "./algorithms/rate.js";
 export type { Decision, LimitStatus, Reason } from "./decision.js";
 export type { HeadgateEvent } from "./events.js";
 export type { CheckOptions, Cost, Key } from "./limiter/arguments.js";
+export type { StoreErrorMode } from "./limiter/fallback.js";
 export { createLimiter, type Limiter, type LimiterOptions, type MemoryLimiter } from "./limiter/limiter.js";
 export type { Duration } from "./options/duration.js";
 export type { LimitInput, LimitOptions, LimitsInput } from "./options/limit.js";

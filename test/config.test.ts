@@ -8,6 +8,7 @@ import { parse } from "yaml";
 import { rateLimit } from "../src/adapters/fetch.js";
 import { loadPolicy } from "../src/config/index.js";
 import { readPolicy } from "../src/policy/read-policy.js";
+import { freePort } from "./support/server-process.js";
 
 const folder = mkdtempSync(join(tmpdir(), "headgate-config-"));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -75,7 +76,7 @@ test("a variable's value stays text", async () => {
 test.each([
   [
     CLEAN.replace("cost", "costs"),
-    /policy\.yaml:6: rules\[1\]\.costs is not known\. Use one of: name, match, limits/,
+    /policy\.yaml:6: rules\[1\]\.costs is not known\. Use one of: name, .*limits/,
   ],
   [
     CLEAN.replace("per:", "window:"),
@@ -122,8 +123,9 @@ test("a missing file is named", async () => {
 
 test("a reloaded file updates a middleware as long as it names the same store", async () => {
   const withStore = (port) => load(`${CLEAN}store: { url: "redis://127.0.0.1:${port}", prefix: shop }`);
-  const limit = rateLimit({ ...(await withStore(1)), onEvent() {} });
-  const [same, moved] = [await withStore(1), await withStore(2)];
+  const port = await freePort();
+  const limit = rateLimit({ ...(await withStore(port)), onEvent() {} });
+  const [same, moved] = [await withStore(port), await withStore(port + 1)];
   expect(() => limit.update(same)).not.toThrow();
   expect(() => limit.update(moved)).toThrow(/store cannot change/);
   await limit.close();

@@ -2,8 +2,9 @@ import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
 import { createLimiter, memoryStore } from "../src/index.js";
 import { redisStore } from "../src/stores/redis/index.js";
+import { freePort } from "./support/server-process.js";
 
-const url = "redis://127.0.0.1:1";
+const url = `redis://127.0.0.1:${await freePort()}`;
 const frozen = (limits) => createLimiter({ limits, store: memoryStore({ clock: () => 0 }) });
 
 describe("limits as text", () => {
@@ -73,6 +74,9 @@ test.each([
   [{ limits: "1/s", name: "" }, /name is ""/],
   [{ limits: "1/s", store: redisStore({ url }) }, /name is missing\. A shared store/],
   [{ limits: "1/s", store: "redis://:secret@host" }, /store is "…"\. Give memoryStore\(\)/],
+  [{ limits: "1/s", timeout: 250 }, /timeout is 250\. A duration needs a unit/],
+  [{ limits: "1/s", instances: 0 }, /instances is 0/],
+  [{ limits: "1/s", onStoreError: "open" }, /onStoreError is "open"\. Use one of: degrade, allow, deny/],
   [{ limits: "1/s", onEvent: true }, /onEvent is true\. Give a function/],
 ])("bad options fail at creation: %#", (options, message) => {
   expect(() => createLimiter(options)).toThrow(message);
@@ -83,6 +87,9 @@ test.each([
   [() => memoryStore({ clock: () => new Date() }), /clock\(\) is an object\. Return epoch milliseconds/],
   [() => redisStore({}), /url is missing/],
   [() => redisStore({ url: "http://:secret@host" }), /^(?!.*secret).*url is not a Redis URL/],
+  [() => redisStore({ url: "redis://:50%@host" }), /^(?!.*50%).*Percent-encode/],
+  [() => redisStore({ cluster: [] }), /cluster is an empty list/],
+  [() => redisStore({ sentinel: { urls: [url] } }), /sentinel\.name is missing/],
   [() => redisStore({ url, prefix: "{a}" }), /prefix is "{a}"/],
   [() => redisStore({ client: Promise.resolve() }), /client is a promise/],
   [() => redisStore({ url, client: {} }), /Give one of the two/],
@@ -139,9 +146,9 @@ test("a decision keeps its figures, and has them all in JSON", () => {
 });
 
 test("checkSync is refused on a shared store, and on a closed limiter", async () => {
-  const client = { evalshaBuffer() {} };
-  const shared = createLimiter({ name: "a", limits: "1/s", store: redisStore({ client }) });
+  const shared = createLimiter({ name: "a", limits: "1/s", store: redisStore({ url }) });
   expect(() => shared.checkSync("a")).toThrow(/only on the memory store/);
+  await shared.close();
   const local = frozen("5/s");
   local.checkSync("a");
   await local.close();

@@ -26,23 +26,24 @@ describe.skipIf(!hasRedis)("the Lua twins (needs redis-server)", () => {
   function twins(limitSets) {
     const name = `run${runs++}`;
     const clock = { now: 1_800_000_000_000 };
-    const client = {
-      evalshaBuffer: (_hash, count, keys, input) =>
-        redis.admin.evalshaBuffer(
-          hash,
-          count,
-          keys,
-          input,
-          Math.floor(clock.now / 1000),
-          (clock.now % 1000) * 1000,
-        ),
-    };
+    const evalBuffer = (_script, count, keys, input) =>
+      redis.admin.evalshaBuffer(
+        hash,
+        count,
+        keys,
+        input,
+        Math.floor(clock.now / 1000),
+        (clock.now % 1000) * 1000,
+      );
+    const client = { evalBuffer, evalshaBuffer: evalBuffer };
     const memory = memoryStore({ clock: () => clock.now });
     const answers = (store, calls) =>
       Promise.all(
         calls.map(async ([set, verb, ...args]) => {
-          const decision = await createLimiter({ name, store, limits: limitSets[set] })[verb](...args);
-          return decision?.toJSON();
+          const decision = await createLimiter({ name, store, limits: limitSets[set], timeout: "20s" })[verb](
+            ...args,
+          );
+          return decision.toJSON?.() ?? decision;
         }),
       );
     // A new Redis store each time, since its deny cache runs on the real clock.

@@ -21,9 +21,16 @@ describe.skipIf(!hasRedis)("the Redis store (needs redis-server)", () => {
   afterAll(() => redis.stop());
 
   function limiterOn(limits, name = `limiter${names++}`, store = redisStore({ url: redis.url })) {
-    const limiter = createLimiter({ name, store, limits });
+    const events = [];
+    const limiter = createLimiter({
+      name,
+      store,
+      limits,
+      timeout: "10s",
+      onEvent: ({ type }) => events.push(type),
+    });
     onTestFinished(limiter.close);
-    return { ...limiter, name };
+    return { ...limiter, name, events };
   }
 
   async function scriptCallsOf(work) {
@@ -143,14 +150,20 @@ describe.skipIf(!hasRedis)("the Redis store (needs redis-server)", () => {
     expect(await peek("a")).toMatchObject({ allowed: true });
   });
 
-  test("a value in an unknown format fails its own check, is left alone, and yields to reset", async () => {
-    const { check, reset } = limiterOn("5/minute", "format", redisStore({ url: redis.url, prefix: "own" }));
+  test("a value in an unknown format degrades its own checks, is left alone, and yields to reset", async () => {
+    const { check, reset, events } = limiterOn(
+      "5/minute",
+      "format",
+      redisStore({ url: redis.url, prefix: "own" }),
+    );
     const key = "own:format:::sw:1m::a";
-    await redis.admin.set(key, "\x02".repeat(53));
-    const [foreign, other] = await Promise.allSettled([check("a"), check("b")]);
-    expect(foreign.reason.message).toMatch(/unknown format/);
-    expect(other.value.remaining).toBe(4);
-    expect(await redis.admin.get(key)).toBe("\x02".repeat(53));
+    await redis.admin.set(key, "\x02".repeat(61));
+    const decisions = await Promise.all([check("a"), check("a"), check("b")]);
+    expect([decisions.map(({ degraded }) => degraded), events]).toEqual([
+      [true, true, false],
+      ["store-unreadable"],
+    ]);
+    expect(await redis.admin.get(key)).toBe("\x02".repeat(61));
     await reset("a");
     expect(await check("a")).toMatchObject({ remaining: 4 });
   });
@@ -172,7 +185,7 @@ describe.skipIf(!hasRedis)("the Redis store (needs redis-server)", () => {
     const { stdout } = await runProgram(
       `import { createLimiter } from "headgate";
        import { redisStore } from "headgate/redis";
-       const limiter = createLimiter({ name: "idle", limits: "1/h", store: redisStore({ url: "${redis.url}" }) });
+       const limiter = createLimiter({ name: "idle", timeout: "10s", limits: "1/h", store: redisStore({ url: "${redis.url}" }) });
        for (let call = 0; call < ${checks}; call++) console.log((await limiter.check("a")).reason);`,
     );
     expect(stdout).toBe(checks ? "ok\nlimit\n" : "");

@@ -1,6 +1,8 @@
-import { Redis } from "ioredis";
+import { Cluster, Redis } from "ioredis";
 import { ensureInstalled, installCommand } from "../../test/support/programs.js";
+import { startCluster } from "../../test/support/redis-groups.js";
 import { startRedis } from "../../test/support/redis-server.js";
+import { freePort } from "../../test/support/server-process.js";
 import { timesFastest } from "../support/compare.js";
 import { addresses, throughput } from "../support/load.js";
 
@@ -21,17 +23,23 @@ const PEERS = {
     return (key) => store.increment(key);
   },
 };
+const IN_MEMORY = "headgate in memory";
 const PIPELINED = ", auto-pipelining";
 const peers = Object.keys(PEERS).flatMap((peer) => [peer, peer + PIPELINED]);
 
-async function checkOf(name, { url }) {
+async function checkOf(name, { url, cluster, down }) {
+  const { createLimiter } = await import("headgate");
+  const limits = `${LIMIT}/minute`;
+  if (name === IN_MEMORY) return createLimiter({ limits }).check;
   if (name !== "headgate") {
-    const client = new Redis(url, { enableAutoPipelining: name.endsWith(PIPELINED) });
+    const options = { enableAutoPipelining: name.endsWith(PIPELINED) };
+    const client = cluster ? new Cluster(cluster, options) : new Redis(url, options);
     return PEERS[name.replace(PIPELINED, "")](client, `peer${peers.indexOf(name)}`);
   }
-  const { createLimiter } = await import("headgate");
+  // Degraded checks must not pass for Redis's.
+  const onEvent = ({ message }) => down || process.exit(console.error(message) ?? 1);
   const { redisStore } = await import("headgate/redis");
-  return createLimiter({ name: "api", store: redisStore({ url }), limits: `${LIMIT}/minute` }).check;
+  return createLimiter({ name: "api", store: redisStore({ url, cluster }), limits, onEvent }).check;
 }
 
 export async function prepare(name, settings) {
@@ -60,4 +68,20 @@ export const scenarios = [
   scenario("256 in flight, 10,000 keys", { inFlight: 256, keyCount: 10_000 }, 3),
   scenario("256 in flight, one hot key", { inFlight: 256, keyCount: 1 }, 8),
   scenario("one check at a time, 10,000 keys", { inFlight: 1, keyCount: 10_000 }, 0.9),
+  {
+    ...scenario("three-master cluster, 256 in flight, 10,000 keys", { inFlight: 256, keyCount: 10_000 }),
+    contenders: ["headgate", ...peers.slice(0, 2)],
+    async start() {
+      const { urls, stop } = await startCluster();
+      return { settings: { cluster: urls }, stop };
+    },
+    goals: [timesFastest("rate-limiter-flexible", peers.slice(0, 2), 2)],
+  },
+  {
+    ...scenario("down, with the breaker open, 10,000 keys", { inFlight: 1, keyCount: 10_000, down: true }),
+    contenders: ["headgate", IN_MEMORY],
+    runMs: 100,
+    start: async () => ({ settings: { url: `redis://127.0.0.1:${await freePort()}` } }),
+    goals: [timesFastest("a memory check", [IN_MEMORY], 0.5)],
+  },
 ];

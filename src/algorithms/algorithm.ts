@@ -14,6 +14,15 @@ export interface Rate {
   readonly queues: boolean;
 }
 
+/** Identifies a charge, so that a refund goes back to it and to no other. */
+export interface Ticket {
+  /** Names the key's state, which a reset or an expiry ends. A state takes the number of its first ticket. */
+  generation: number;
+  /** The time that the charge was stamped with. */
+  at: number;
+  readonly cost: number;
+}
+
 /**
  * Arithmetic on one row of a page: no I/O, no clock. All times are whole epoch milliseconds.
  * Each has a Lua twin with the same functions, in the file beside it.
@@ -29,4 +38,6 @@ export interface Algorithm {
   restoredAt(page: StatePage, row: number, rate: Rate): number;
   /** Records a cost above 0, and returns the new `restoredAt`. */
   spend(page: StatePage, row: number, rate: Rate, now: number, cost: number): number;
+  /** Takes up to `amount` off the ticket's charge, unless that charge has expired or refilled. */
+  refund(page: StatePage, row: number, rate: Rate, now: number, amount: number, ticket: Ticket): void;
 }

@@ -54,4 +54,22 @@ export const bucket: Algorithm = {
     cells[at + Cell.Stamp] = time;
     return drainedAt(page, row, rate, 0);
   },
+
+  // The charge counts as having had the whole refill to itself. Then it can give back no more than the
+  // bucket would hold had it never been made, whatever came after it.
+  refund(page, row, rate, now, amount, ticket) {
+    const { cells } = page;
+    const at = row * Cell.Count;
+    const refill = Math.max(rate.limit, cells[at + Bucket.Refill]);
+    const elapsedMs = Math.max(0, Math.max(now, cells[at + Cell.Stamp]) - ticket.at);
+    const left = ticket.cost - quotient(elapsedMs, refill, 0, rate.perMs);
+    if (left <= 0) return;
+    cells[at + Cell.Spent] -= Math.min(amount, left);
+    if (left <= amount) cells[at + Bucket.Progress] -= remainder(elapsedMs, refill, 0, rate.perMs);
+    if (cells[at + Bucket.Progress] < 0) {
+      cells[at + Bucket.Progress] += rate.perMs;
+      cells[at + Cell.Spent]++;
+    }
+    if (cells[at + Cell.Spent] <= 0) page.clearSpending(row);
+  },
 };

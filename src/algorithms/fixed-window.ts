@@ -24,4 +24,11 @@ export const fixedWindow: Algorithm = {
     page.cells[at + Cell.Stamp] = Math.max(now, page.cells[at + Cell.Stamp]);
     return windowEnd(page, row, rate);
   },
+
+  refund(page, row, rate, now, amount, ticket) {
+    const end = windowEnd(page, row, rate);
+    if (now >= end || ticket.at < end - rate.perMs) return;
+    page.cells[row * Cell.Count + Cell.Spent] -= amount;
+    if (page.cells[row * Cell.Count + Cell.Spent] <= 0) page.clearSpending(row);
+  },
 };

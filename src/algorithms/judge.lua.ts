@@ -10,6 +10,11 @@ export const BLOCKED = -1;
 const judgeWith = (twin: Twin): string => `
   if code == ${twin.code} then
     local used, time
+    if refunding then
+      ${twin.spent}
+      ${twin.refund}
+      changed = true
+    end
     ${twin.spent}
     left = used < capacity and capacity - used or 0
     if cost > left or blocked > now then
@@ -38,7 +43,7 @@ const judgeWith = (twin: Twin): string => `
   else`;
 
 /**
- * The twin of `judge`. Given `cost` and `commit`, it sets `left`, `reset` and `wait`, which starts at 0:
+ * The twin of `judge`. Given `cost`, `commit` and `refunding`, it sets `left`, `reset` and `wait`, which starts at 0:
  * the delay of an allowed cost, or the retry time of a denied one, negated.
  */
 export const judgeLua = `${[logTwin, bucketTwin, fixedWindowTwin, slidingCounterTwin]

@@ -1,5 +1,5 @@
 import { Verdict } from "../decision.js";
-import type { Rate } from "./algorithm.js";
+import type { Rate, Ticket } from "./algorithm.js";
 import { Cell, NEVER, type StatePage } from "./state.js";
 
 /** The time from which the row says nothing that a blank one would not. */
@@ -16,6 +16,26 @@ export function isBlocked(page: StatePage, row: number, now: number): boolean {
 /** Denies the key for this long from now, in place of any earlier block. 0 lifts the block. */
 export function block(page: StatePage, row: number, now: number, durationMs: number): void {
   page.cells[row * Cell.Count + Cell.BlockedUntil] = durationMs > 0 ? now + durationMs : NEVER;
+}
+
+/** Fills in the ticket of the charge that has just been made. */
+export function issueTicket(page: StatePage, row: number, ticket: Ticket): void {
+  if (page.generation(row) === 0) page.setGeneration(row, ticket.generation);
+  ticket.generation = page.generation(row);
+  ticket.at = page.cells[row * Cell.Count + Cell.Stamp];
+}
+
+export function refund(
+  page: StatePage,
+  row: number,
+  rate: Rate,
+  now: number,
+  amount: number,
+  ticket: Ticket,
+): void {
+  if (amount === 0 || page.generation(row) !== ticket.generation) return;
+  rate.algorithm.spent(page, row, rate, now);
+  rate.algorithm.refund(page, row, rate, now, amount, ticket);
 }
 
 function until(time: number, now: number): number {

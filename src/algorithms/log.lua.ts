@@ -1,6 +1,6 @@
 import { log } from "./log.js";
 import { ENTRY, SUMMARY } from "./state-format.js";
-import type { Twin } from "./twin.lua.js";
+import { CLEAR_SPENDING, type Twin } from "./twin.lua.js";
 
 // `first` is the newest entry's units and `second` the oldest entry's time. The history is `stored`
 // entries in Redis, of which `value` holds the last, then those packed in `added`. The first `dead`
@@ -29,7 +29,8 @@ export const logTwin: Twin = {
       local count = ${ENTRY_COUNT}
       changed = true
       if stamp <= now - per then
-        stamp, spent, first, second, dead = NEVER, 0, 0, 0, count
+        ${CLEAR_SPENDING}
+        dead = count
       else
         second = stamp
         while dead < count do
@@ -69,4 +70,31 @@ export const logTwin: Twin = {
     end
     if first == spent then second = latest end
     stamp, first, spent = latest, first + cost, spent + cost`,
+
+  // Unless it only lessens the newest entry, a refund writes the log anew.
+  refund: `
+    if ticketAt == stamp and first > amount and ticketAt > now - per then
+      first, spent = first - amount, spent - amount
+    elseif ticketAt > now - per and spent > 0 then
+      local live, count, toTake = {}, ${ENTRY_COUNT}, amount
+      for index = dead, count do
+        local time, size = stamp, first
+        if index < count then
+          ${readEntry("index")}
+          time, size = entryAt, units
+        end
+        if time >= ticketAt then
+          local taken = math.min(toTake, size)
+          size, spent, toTake = size - taken, spent - taken, 0
+        end
+        if size > 0 then live[#live + 1] = pack('${ENTRY.format}', time, size) end
+      end
+      if #live == 0 then
+        ${CLEAR_SPENDING}
+      else
+        second = decode('${ENTRY.format}', live[1])
+        stamp, first = decode('${ENTRY.format}', table.remove(live))
+      end
+      added, stored, dead, replaced = table.concat(live), 0, 0, true
+    end`,
 };

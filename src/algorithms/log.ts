@@ -47,6 +47,19 @@ function startEntry(page: StatePage, row: number): void {
   page.cells[at + Log.NewestUnits] = 0;
 }
 
+/** The reverse of `startEntry`: the newest entry moves from the history to the row. */
+function resumeEntry(page: StatePage, row: number, history: number[]): void {
+  const at = row * Cell.Count;
+  if (history.length === history[0]) {
+    page.clearSpending(row);
+    return;
+  }
+  page.cells[at + Log.OldestAt] = history[history[0]];
+  page.cells[at + Log.NewestUnits] = history.pop() as number;
+  page.cells[at + Cell.Stamp] = history.pop() as number;
+  if (history.length === history[0]) page.setHistory(row, undefined);
+}
+
 /**
  * A log of charges, behind both `sliding-window` and `sliding-log`. A merged entry takes the time of
  * its latest charge, so a unit may come back late but never early.
@@ -92,5 +105,23 @@ export const log: Algorithm = {
     cells[at + Cell.Spent] = spent;
     if (newest === spent) cells[at + Log.OldestAt] = time;
     return time + rate.perMs;
+  },
+
+  refund(page, row, rate, now, amount, ticket) {
+    if (ticket.at <= now - rate.perMs) return;
+    const at = row * Cell.Count;
+    startEntry(page, row);
+    const history = page.history(row);
+    if (history === undefined) return;
+    // The charge is in the first entry that is stamped no earlier than it.
+    let entry = history.length;
+    while (entry > history[0] && history[entry - 2] >= ticket.at) entry -= 2;
+    if (entry < history.length) {
+      const taken = Math.min(amount, history[entry + 1]);
+      page.cells[at + Cell.Spent] -= taken;
+      history[entry + 1] -= taken;
+      if (history[entry + 1] === 0) history.splice(entry, 2);
+    }
+    resumeEntry(page, row, history);
   },
 };

@@ -1,6 +1,6 @@
 import { WINDOW_END } from "./fixed-window.lua.js";
 import { slidingCounter } from "./sliding-counter.js";
-import type { Twin } from "./twin.lua.js";
+import { CLEAR_SPENDING, type Twin } from "./twin.lua.js";
 
 /** `first` is the previous window's count. */
 export const slidingCounterTwin: Twin = {
@@ -22,9 +22,17 @@ export const slidingCounterTwin: Twin = {
       time = ending + per - divide(target, per, 0, spent)
     end`,
 
-  restoredAt: `time = ${WINDOW_END} + per`,
+  restoredAt: `time = ${WINDOW_END} + (spent > 0 and per or 0)`,
 
   spend: `
     if now >= ending then first, spent = now < ending + per and spent or 0, 0 end
     spent, stamp = spent + cost, now > stamp and now or stamp`,
+
+  refund: `
+    if ticketAt >= ending - per then
+      spent = math.max(0, spent - amount)
+    elseif ticketAt >= ending - 2 * per then
+      first = math.max(0, first - amount)
+    end
+    if spent + first == 0 then ${CLEAR_SPENDING} end`,
 };

@@ -34,7 +34,7 @@ export const slidingCounter: Algorithm = {
   },
 
   restoredAt(page, row, rate) {
-    return windowEnd(page, row, rate) + rate.perMs;
+    return windowEnd(page, row, rate) + (page.cells[row * Cell.Count + Cell.Spent] > 0 ? rate.perMs : 0);
   },
 
   spend(page, row, rate, now, cost) {
@@ -48,5 +48,15 @@ export const slidingCounter: Algorithm = {
     cells[at + Cell.Spent] += cost;
     cells[at + Cell.Stamp] = Math.max(now, cells[at + Cell.Stamp]);
     return windowEnd(page, row, rate) + rate.perMs;
+  },
+
+  refund(page, row, rate, _now, amount, ticket) {
+    const { cells } = page;
+    const at = row * Cell.Count;
+    const start = windowEnd(page, row, rate) - rate.perMs;
+    if (ticket.at < start - rate.perMs) return;
+    const count = at + (ticket.at < start ? Window.Previous : Cell.Spent);
+    cells[count] = Math.max(0, cells[count] - amount);
+    if (cells[at + Cell.Spent] + cells[at + Window.Previous] === 0) page.clearSpending(row);
   },
 };

@@ -6,8 +6,8 @@ import { Cell, StatePage } from "./state.js";
 export const FORMAT_VERSION = 1;
 /** Time and units. */
 export const ENTRY = { format: "<dd", bytes: 16 };
-/** The cells, when the store drops the key, how many of the entries have expired, and the format version. */
-export const SUMMARY = { format: `<${"d".repeat(Cell.Count)}dI4B`, bytes: 8 * Cell.Count + 8 + 4 + 1 };
+/** The cells, the generation, when the store drops the key, how many entries have expired, and the version. */
+export const SUMMARY = { format: `<${"d".repeat(Cell.Count)}ddI4B`, bytes: 8 * Cell.Count + 8 + 8 + 4 + 1 };
 
 /** Reads a stored state into row 0 of a new page. No bytes are a key never seen. */
 export function decodeState(bytes: Buffer): StatePage {
@@ -16,6 +16,7 @@ export function decodeState(bytes: Buffer): StatePage {
   if (bytes.length === 0) return page;
   const summaryAt = bytes.length - SUMMARY.bytes;
   for (let cell = 0; cell < Cell.Count; cell++) page.cells[cell] = bytes.readDoubleLE(summaryAt + 8 * cell);
+  page.setGeneration(0, bytes.readDoubleLE(summaryAt + 8 * Cell.Count));
   const history = [1];
   const firstLive = ENTRY.bytes * bytes.readUInt32LE(bytes.length - 5);
   for (let offset = firstLive; offset < summaryAt; offset += 8) history.push(bytes.readDoubleLE(offset));

@@ -20,6 +20,8 @@ export class StatePage {
   readonly cells: Float64Array;
   /** What does not fit in a row: the older entries of a log. Made when a row first needs it. */
   #histories: (number[] | undefined)[] | undefined;
+  /** The generation of each row that a ticket refers to. Made when a row first needs it. */
+  #generations: Float64Array | undefined;
 
   /** The rows hold nothing valid until `clear` or `copy` has written them. */
   constructor(rows: number) {
@@ -36,9 +38,21 @@ export class StatePage {
     this.#histories[row] = history;
   }
 
+  /** 0 if no ticket refers to the row. */
+  generation(row: number): number {
+    return this.#generations?.[row] ?? 0;
+  }
+
+  setGeneration(row: number, generation: number): void {
+    if (generation === 0 && this.#generations === undefined) return;
+    this.#generations ??= new Float64Array(this.cells.length / Cell.Count);
+    this.#generations[row] = generation;
+  }
+
   /** Makes the row that of a key never seen. */
   clear(row: number): void {
     this.cells[row * Cell.Count + Cell.BlockedUntil] = NEVER;
+    this.setGeneration(row, 0);
     this.clearSpending(row);
   }
 
@@ -56,5 +70,6 @@ export class StatePage {
       this.cells[row * Cell.Count + cell] = source.cells[sourceRow * Cell.Count + cell];
     }
     this.setHistory(row, source.history(sourceRow));
+    this.setGeneration(row, source.generation(sourceRow));
   }
 }

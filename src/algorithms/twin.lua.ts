@@ -15,4 +15,8 @@ export interface Twin {
   readonly restoredAt: string;
   /** Records `cost`, given `used`. */
   readonly spend: string;
+  /** Gives back `amount`, given `ticketAt` and `ticketCost`. `spent` has run before it, and runs again after. */
+  readonly refund: string;
 }
+
+export const CLEAR_SPENDING = "stamp, spent, first, second = NEVER, 0, 0, 0";

@@ -1,7 +1,7 @@
 import { createReadStream } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
-import { readLedgerName } from "../limiter/ledger.js";
+import { assertNamedIfShared } from "../limiter/ledger-options.js";
 import { OptionError, showPlace } from "../options/option-error.js";
 import type { Policy } from "../policy/policy.js";
 import { readPolicy } from "../policy/read-policy.js";
@@ -50,8 +50,7 @@ export async function loadPolicy(
     const { $schema: _, store: storeSetting, ...settings } = checkShape(document.data);
     const store = await openStore(storeSetting);
     const policy = (store ? { ...settings, store } : settings) as Policy;
-    readPolicy(policy, false);
-    readLedgerName(policy);
+    assertNamedIfShared(readPolicy(policy, false).ledger);
     return policy;
   } catch (error) {
     if (!(error instanceof OptionError)) throw error;

@@ -1,5 +1,6 @@
 import * as v from "valibot";
 import { ALGORITHMS } from "../algorithms/rate.js";
+import { STORE_ERROR_MODES } from "../limiter/fallback.js";
 import { HEADER_STYLES } from "../policy/policy.js";
 
 // The shape of a policy file, and the source of policy.schema.json. What the values mean is checked
@@ -42,6 +43,10 @@ const limit = v.union([
 const limits = oneOrMore(limit, 'Write a limit such as "100/minute", or a list of them.');
 
 const ruleBody = {
+  onStoreError: described(
+    choice(STORE_ERROR_MODES),
+    "What checks do while the store fails. Default: degrade.",
+  ),
   match: described(texts, "An optional method, then a path with :param, * or **. Default: every request."),
   limits: described(limits, "Such as 100/minute or 5/5m."),
   by: described(
@@ -66,6 +71,17 @@ const store = v.union(
     v.string(),
     object({
       url: described(v.string(), "The store's URL."),
+      cluster: described(texts, "URLs of some nodes of a Redis Cluster."),
+      sentinel: described(
+        object({
+          urls: described(texts, "The sentinels."),
+          name: described(text, "The name of the master."),
+          username: described(text, "For the master."),
+          password: described(text, "For the master."),
+          db: described(numberOrText, "Default: 0."),
+        }),
+        "A Redis master, found through Sentinel.",
+      ),
       prefix: described(text, "Goes before every key."),
     }),
   ],
@@ -76,6 +92,8 @@ export const policySchema = object({
   $schema: v.optional(v.string()),
   name: described(text, "Policies with one name share their counts. Required with a shared store."),
   store: described(store, "A URL such as redis://127.0.0.1:6379. Default: memory."),
+  timeout: described(text, "How long to wait for the store. Default: 250ms."),
+  instances: described(numberOrText, "How many processes share the store. Default: 2."),
   trustProxy: described(
     v.union([numberOrText, v.boolean(), v.array(v.string())], "Give a number of hops or a list of ranges."),
     "The ranges of your proxies, or how many there are.",

@@ -57,6 +57,9 @@ export class StepReader {
 
   /** A step for every limit. */
   charges(verb: Verb.Charge | Verb.Peek, key: unknown, cost: unknown): Step[] {
+    if (this.counters.length === 1 && cost === undefined && isPlainKey(key)) {
+      return [{ verb, counter: this.counters[0], key, amount: 1 }];
+    }
     const keys = this.#byName(key, KEY);
     const costs = this.#byName(cost, COST);
     const oneKey = keys ? "" : readKey(key, KEY);

@@ -1,23 +1,13 @@
 import { ALGORITHMS, type Limit, toRate } from "../algorithms/rate.js";
-import { combine, type Verdict } from "../decision.js";
+import type { Verdict } from "../decision.js";
 import { type EventListener, eventReporter } from "../events.js";
 import { formatDuration } from "../options/duration.js";
-import { badValue, OptionError } from "../options/option-error.js";
-import { readFunction, readName } from "../options/read.js";
+import { OptionError } from "../options/option-error.js";
 import { memoryStore } from "../stores/memory/memory-store.js";
-import { type Counter, closedError, MAX_STEPS, type Step, type Store } from "../stores/store.js";
-
-/** The options that limiters and HTTP policies share. */
-export interface LedgerOptions {
-  /** Limiters with one name share their counts on a store. Required with a shared store. */
-  name?: string;
-  /** Default: a memory store of its own, which counts in this process only. */
-  store?: Store;
-  /** Gets each event. Default: one line on standard error. */
-  onEvent?: EventListener;
-}
-
-export const LEDGER_OPTIONS = ["name", "store", "onEvent"] as const;
+import { type Answer, type Counter, closedError, MAX_STEPS, type Step, type Store } from "../stores/store.js";
+import { Fallback, type PlannedCounter } from "./fallback.js";
+import { assertNamedIfShared, type FailureSettings, type LedgerSettings } from "./ledger-options.js";
+import { applyInTurn, groupsOf } from "./spanning.js";
 
 let unnamedLedgers = 0;
 let workerWasTold = false;
@@ -35,44 +25,36 @@ function tellClusterWorkerOnce(report: EventListener): void {
   report({ type: "per-process", message });
 }
 
-function readStore(value: Store | undefined): Store {
-  if (value === undefined) return memoryStore();
-  if (typeof value?.open === "function" && typeof value.attach === "function") return value;
-  // A text is not shown: it is likely a URL, which may hold a password.
-  const shown = typeof value === "string" ? "…" : value;
-  throw badValue(["store"], shown, 'Give memoryStore(), or redisStore({ url }) from "headgate/redis".');
-}
+/** Makes a result of the verdicts. */
+type Finish<S, T> = (verdicts: Verdict[], steps: S) => T;
+const asIs: Finish<unknown, Verdict[]> = (verdicts) => verdicts;
 
-export function readLedgerName({ name, store }: LedgerOptions): string | undefined {
-  if (name !== undefined) return readName(name, ["name"]);
-  if (!store?.shared) return undefined;
-  throw badValue(["name"], name, 'A shared store keeps limiters apart by name: give one, such as "api".');
-}
-
-/** The named account of a limiter or a policy on its store: opens counters and gets decisions. */
+/** The named account of a limiter or a policy on its store: opens counters and gets verdicts, come what may. */
 export class Ledger {
   readonly store: Store;
   readonly report: EventListener;
   closed = false;
   /** An escaped name never has a `$`, so no named ledger meets an unnamed one. */
   readonly #idPrefix: string;
-  readonly #name: string | undefined;
-  readonly #detach: () => Promise<void>;
-  readonly #ownsStore: boolean;
+  readonly #fallback: Fallback | undefined;
+  /** Lists that span several groups and are under way. Each needs the store until its last call. */
+  readonly #spanning = new Set<Promise<unknown>>();
+  #detach: () => Promise<void>;
 
   /** Attaches to the store, so make it after every other option has been read. */
-  constructor({ name, store, onEvent }: LedgerOptions) {
-    this.report = eventReporter(readFunction(onEvent, ["onEvent"]));
-    this.store = readStore(store);
-    this.#ownsStore = store === undefined;
-    this.#name = readLedgerName({ name, store });
-    this.#idPrefix = this.#name === undefined ? `$${++unnamedLedgers}` : encodeURIComponent(this.#name);
-    this.#detach = this.store.attach(this.report);
-    if (this.#ownsStore) tellClusterWorkerOnce(this.report);
+  constructor(private readonly settings: LedgerSettings) {
+    const { name, store, timeoutMs } = settings;
+    assertNamedIfShared(settings);
+    this.report = eventReporter(settings.onEvent);
+    this.store = store ?? memoryStore();
+    this.#idPrefix = name === undefined ? `$${++unnamedLedgers}` : encodeURIComponent(name);
+    this.#fallback = this.store.shared ? new Fallback() : undefined;
+    this.#detach = this.store.attach({ report: this.report, timeoutMs });
+    if (!store) tellClusterWorkerOnce(this.report);
   }
 
   /** The size is no part of a counter's id, so a change of size or plan keeps what has been spent. */
-  open(limit: Limit, rule = "", keyKind = ""): Counter {
+  open(limit: Limit, { mode, instances }: FailureSettings, rule = "", keyKind = ""): Counter {
     const period = formatDuration(limit.perMs);
     const parts = [
       rule,
@@ -81,41 +63,63 @@ export class Ledger {
       period,
       keyKind,
     ];
-    return this.store.open({
-      ...toRate(limit),
-      id: [this.#idPrefix, ...parts.map(encodeURIComponent)].join(":"),
-    });
+    const counter = { ...toRate(limit), id: [this.#idPrefix, ...parts.map(encodeURIComponent)].join(":") };
+    const opened = this.store.open(counter);
+    return this.#fallback
+      ? Object.assign(opened, { plan: this.#fallback.plan(counter, mode, instances) })
+      : opened;
   }
 
-  apply(steps: readonly Step[]): Verdict[] | Promise<Verdict[]> {
+  /** Applies the steps, all or nothing. A promise only if the store had to be asked. */
+  apply<S extends readonly Step[], T>(steps: S, finish: Finish<S, T>): T | Promise<T> {
     if (this.closed) throw closedError("limiter");
+    if (steps.length === 1 || (steps.length <= MAX_STEPS && !this.store.groupOf))
+      return this.#applyGroup(steps, finish);
     if (steps.length > MAX_STEPS) {
       throw new RangeError(
         `headgate: ${steps.length} limits apply to one request. The most is ${MAX_STEPS}.`,
       );
     }
-    return this.store.apply(steps);
-  }
-
-  decide(steps: readonly Step[]): Verdict | Promise<Verdict> {
-    const verdicts = this.apply(steps);
-    return Array.isArray(verdicts) ? combine(verdicts) : verdicts.then(combine);
+    const groups = groupsOf(this.store, steps);
+    if (groups.length === 1) return this.#applyGroup(steps, finish);
+    const work = applyInTurn(this.store, steps, groups, (group) => this.#applyGroup(group, asIs));
+    this.#spanning.add(work);
+    return work.finally(() => this.#spanning.delete(work)).then((verdicts) => finish(verdicts, steps));
   }
 
   /** An update may leave out the name and the store, or repeat them. Changing either would lose the counts. */
-  assertUnchanged({ name = this.#name, store = this.store }: LedgerOptions): void {
+  update({ name = this.settings.name, store = this.store, timeoutMs }: LedgerSettings): void {
+    if (this.closed) throw closedError("limiter");
     const sameStore =
       store === this.store || (store.address !== undefined && store.address === this.store.address);
-    if (name === this.#name && sameStore) return;
-    throw new OptionError(
-      [sameStore ? "name" : "store"],
-      "cannot change in an update. Make a new middleware for that.",
-    );
+    if (name !== this.settings.name || !sameStore) {
+      throw new OptionError(
+        [sameStore ? "name" : "store"],
+        "cannot change in an update. Make a new middleware for that.",
+      );
+    }
+    const detachEarlier = this.#detach;
+    this.#detach = this.store.attach({ report: this.report, timeoutMs });
+    void detachEarlier();
   }
 
   async close(): Promise<void> {
     this.closed = true;
+    await Promise.allSettled(this.#spanning);
     await this.#detach();
-    if (this.#ownsStore) await this.store.close();
+    this.#fallback?.release();
+    if (!this.settings.store) await this.store.close();
+  }
+
+  #applyGroup<S extends readonly Step[], T>(steps: S, finish: Finish<S, T>): T | Promise<T> {
+    const fallback = this.#fallback;
+    if (!fallback) return finish(this.store.apply(steps) as Verdict[], steps);
+    const planned = steps as readonly Step[] as readonly Step<PlannedCounter>[];
+    const answer = fallback.holds(steps[0]) ? undefined : this.store.apply(steps);
+    if (!(answer instanceof Promise)) return finish(answer ?? fallback.apply(planned), steps);
+    return answer.then((verdicts: Answer) => {
+      if (verdicts) fallback.observe(planned, verdicts);
+      return finish(verdicts ?? fallback.apply(planned), steps);
+    });
   }
 }

@@ -1,11 +1,12 @@
-import type { Decision } from "../decision.js";
+import { combine, type Decision, type Verdict } from "../decision.js";
 import { type Duration, readDuration } from "../options/duration.js";
 import { type LimitsInput, readLimits } from "../options/limit.js";
 import { readRecord } from "../options/read.js";
 import { type MemoryCounter, MemoryStore } from "../stores/memory/memory-store.js";
 import { Verb } from "../stores/store.js";
 import { type CheckOptions, costOption, isPlainKey, type Key, StepReader } from "./arguments.js";
-import { LEDGER_OPTIONS, Ledger, type LedgerOptions } from "./ledger.js";
+import { Ledger } from "./ledger.js";
+import { LEDGER_OPTIONS, type LedgerOptions, readLedgerOptions } from "./ledger-options.js";
 
 export interface LimiterOptions extends LedgerOptions {
   /** One limit or a list. A call is charged to all of them or to none. */
@@ -17,12 +18,15 @@ export interface Limiter {
   check(key: Key, options?: CheckOptions): Promise<Decision>;
   /** Says whether the cost would pass, and charges nothing. `remaining` is what is left now. */
   peek(key: Key, options?: CheckOptions): Promise<Decision>;
-  /** Denies the key for this long from now, in place of any earlier block. */
-  block(key: Key, duration: Duration): Promise<void>;
+  /**
+   * Denies the key for this long from now, in place of any earlier block. Like `unblock` and `reset`, it
+   * resolves to false if the store failed, so that only this instance knows.
+   */
+  block(key: Key, duration: Duration): Promise<boolean>;
   /** Lifts the key's block. What it has spent still counts. */
-  unblock(key: Key): Promise<void>;
+  unblock(key: Key): Promise<boolean>;
   /** Forgets the key's spending and its block. */
-  reset(key: Key): Promise<void>;
+  reset(key: Key): Promise<boolean>;
   /** Ends what Headgate opened, unless another limiter still uses it. A client passed in stays open. */
   close(): Promise<void>;
 }
@@ -32,6 +36,8 @@ export interface MemoryLimiter extends Limiter {
   /** `check` with no promise. */
   checkSync(key: Key, options?: CheckOptions): Decision;
 }
+
+const stored = (verdicts: Verdict[]): boolean => verdicts.every((verdict) => !verdict.degraded);
 
 /**
  * Makes a limiter. Throws at once if an option is bad.
@@ -45,8 +51,9 @@ export function createLimiter(options: LimiterOptions): Limiter;
 export function createLimiter(options: LimiterOptions): MemoryLimiter {
   readRecord(options, [], ["limits", ...LEDGER_OPTIONS]);
   const limits = readLimits(options.limits, ["limits"]);
-  const ledger = new Ledger(options);
-  const counters = limits.map((limit) => ledger.open(limit));
+  const settings = readLedgerOptions(options);
+  const ledger = new Ledger(settings);
+  const counters = limits.map((limit) => ledger.open(limit, settings.failure));
   const reader = new StepReader(counters);
   const memory = ledger.store instanceof MemoryStore ? ledger.store : undefined;
   const lone = memory && counters.length === 1 ? (counters[0] as MemoryCounter) : undefined;
@@ -55,7 +62,7 @@ export function createLimiter(options: LimiterOptions): MemoryLimiter {
     if (memory && lone && callOptions === undefined && isPlainKey(key) && !ledger.closed) {
       return memory.charge(lone, key, 1);
     }
-    return ledger.decide(reader.charges(Verb.Charge, key, costOption(callOptions)));
+    return ledger.apply(reader.charges(Verb.Charge, key, costOption(callOptions)), combine);
   }
 
   function refuseSync(): never {
@@ -73,16 +80,16 @@ export function createLimiter(options: LimiterOptions): MemoryLimiter {
       }
     },
     async peek(key, callOptions) {
-      return ledger.decide(reader.charges(Verb.Peek, key, costOption(callOptions)));
+      return ledger.apply(reader.charges(Verb.Peek, key, costOption(callOptions)), combine);
     },
     async block(key, duration) {
-      await ledger.decide(reader.edits(Verb.Block, key, readDuration(duration, ["duration"])));
+      return ledger.apply(reader.edits(Verb.Block, key, readDuration(duration, ["duration"])), stored);
     },
     async unblock(key) {
-      await ledger.decide(reader.edits(Verb.Block, key, 0));
+      return ledger.apply(reader.edits(Verb.Block, key, 0), stored);
     },
     async reset(key) {
-      await ledger.decide(reader.edits(Verb.Reset, key, 0));
+      return ledger.apply(reader.edits(Verb.Reset, key, 0), stored);
     },
     close: () => ledger.close(),
   };

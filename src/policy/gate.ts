@@ -29,7 +29,7 @@ export class Gate<Request, OnDenied> {
     private readonly takesRouteRules = false,
   ) {
     const spec = readPolicy(policy, takesRouteRules);
-    const ledger = new Ledger(policy);
+    const ledger = new Ledger(spec.ledger);
     this.#policy = new OpenPolicy(spec, framework, ledger, new Notices(ledger.report));
   }
 
@@ -37,8 +37,8 @@ export class Gate<Request, OnDenied> {
     update: (policy) => {
       const { framework, ledger, notices } = this.#policy;
       const next = new OpenPolicy(readPolicy(policy, this.takesRouteRules), framework, ledger, notices);
-      ledger.assertUnchanged(policy);
       for (const routeRules of this.#routeRules) next.open(routeRules);
+      ledger.update(next.spec.ledger);
       this.#policy = next;
     },
     close: () => this.#policy.ledger.close(),
@@ -114,9 +114,7 @@ function charge<Request>(
   answers?: Answers,
 ): Handled {
   const charges = new ChargeReader(policy, request, client, answers).read(matches);
-  const verdicts = policy.ledger.apply(charges);
-  if (Array.isArray(verdicts)) return conclude(policy, charges, verdicts);
-  return verdicts.then((settled) => conclude(policy, charges, settled));
+  return policy.ledger.apply(charges, (verdicts) => conclude(policy, charges, verdicts)) as Handled;
 }
 
 function conclude<Request>(

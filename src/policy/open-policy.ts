@@ -6,7 +6,7 @@ import type { Framework } from "./framework.js";
 import type { Notices } from "./notices.js";
 import { type OpenRule, openRule } from "./open-rule.js";
 import type { PolicySpec } from "./read-policy.js";
-import { RULE_BODY_OPTIONS, readRule } from "./read-rule.js";
+import { RULE_BODY_OPTIONS, RULE_OVERRIDES, readRule } from "./read-rule.js";
 import { isEvasive, pathOf, readingsOf, segmentsOf } from "./routes/path.js";
 import type { Pattern } from "./routes/pattern.js";
 import { type Match, RouteTable } from "./routes/route-table.js";
@@ -47,7 +47,7 @@ export class OpenPolicy<Request> {
   ) {
     this.clients = new ClientFinder(spec.addresses, framework, notices);
     for (const [order, ruleSpec] of spec.rules.entries()) {
-      const rule = openRule(ruleSpec, order, spec.identity, ledger);
+      const rule = openRule(ruleSpec, order, spec, ledger);
       if (!rule.patterns) this.#everywhere.push(always(rule));
       for (const pattern of rule.patterns ?? []) this.#routes.add(pattern, rule);
     }
@@ -79,7 +79,7 @@ export class OpenPolicy<Request> {
     const names = new Set(rules.map((rule) => rule.name));
     const matches = routeRules.map((routeRule, index) => {
       const { place } = routeRule;
-      const options = readRecord(routeRule.options, place, ["name", ...RULE_BODY_OPTIONS]);
+      const options = readRecord(routeRule.options, place, ["name", ...RULE_BODY_OPTIONS, ...RULE_OVERRIDES]);
       const name = options.name === undefined ? routeRule.name : readName(options.name, [...place, "name"]);
       if (names.has(name)) {
         throw new OptionError(
@@ -89,7 +89,7 @@ export class OpenPolicy<Request> {
       }
       names.add(name);
       return always(
-        openRule(readRule(name, options, place, identity), rules.length + index, identity, this.ledger),
+        openRule(readRule(name, options, place, identity), rules.length + index, this.spec, this.ledger),
       );
     });
     this.#routeMatches.set(routeRules, matches);

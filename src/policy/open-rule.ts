@@ -2,8 +2,8 @@ import type { Limit } from "../algorithms/rate.js";
 import type { Ledger } from "../limiter/ledger.js";
 import type { Counter } from "../stores/store.js";
 import { type Callback, kindOf } from "./key-source.js";
-import { SHORT_FORM_RULE } from "./read-policy.js";
-import type { Identity, RuleSpec } from "./read-rule.js";
+import { type PolicySpec, SHORT_FORM_RULE } from "./read-policy.js";
+import type { RuleSpec } from "./read-rule.js";
 
 /** One limit of one rule, open on the store. */
 export interface RuleLimit {
@@ -26,14 +26,21 @@ export interface OpenRule extends RuleSpec {
   readonly callbacks: Callback[];
 }
 
-export function openRule(spec: RuleSpec, order: number, identity: Identity, ledger: Ledger): OpenRule {
+export function openRule(spec: RuleSpec, order: number, policy: PolicySpec, ledger: Ledger): OpenRule {
   const { name: rule, by, cost, tiers } = spec;
+  const { identity } = policy;
+  const failure = { ...policy.ledger.failure, mode: spec.onStoreError ?? policy.ledger.failure.mode };
   const kind = by.map(kindOf).join(" ");
   const open = (limits: Limit[]): RuleLimit[] =>
     limits.map((limit) => {
-      const counter = ledger.open(limit, rule, kind);
+      const counter = ledger.open(limit, failure, rule, kind);
       const label = rule === SHORT_FORM_RULE ? limit.name : `${rule}/${limit.name}`;
-      return { rule, label, counter, ipCounter: kind === "ip" ? counter : ledger.open(limit, rule, "ip") };
+      return {
+        rule,
+        label,
+        counter,
+        ipCounter: kind === "ip" ? counter : ledger.open(limit, failure, rule, "ip"),
+      };
     });
   const sources = by.map((source) => (source.kind === "user" ? identity.user : source));
   if (tiers.size > 0) sources.push(identity.tier);

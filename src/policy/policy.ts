@@ -1,6 +1,7 @@
 import type { Decision } from "../decision.js";
 import type { Cost, KeyValue } from "../limiter/arguments.js";
-import type { LedgerOptions } from "../limiter/ledger.js";
+import type { StoreErrorMode } from "../limiter/fallback.js";
+import type { LedgerOptions } from "../limiter/ledger-options.js";
 import type { LimitsInput } from "../options/limit.js";
 
 /** A function of the framework's own request. It may be async; if it throws, the framework gets the error. */
@@ -26,6 +27,8 @@ export interface RuleBody<Request> {
   cost?: Cost | FromRequest<Request, Cost | undefined>;
   /** Limits that replace `limits` for a tier. */
   tiers?: Readonly<Record<string, LimitsInput>>;
+  /** Default: the policy's. */
+  onStoreError?: StoreErrorMode;
 }
 
 export interface Rule<Request> extends RuleBody<Request> {

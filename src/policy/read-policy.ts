@@ -1,4 +1,4 @@
-import { LEDGER_OPTIONS } from "../limiter/ledger.js";
+import { LEDGER_OPTIONS, type LedgerSettings, readLedgerOptions } from "../limiter/ledger-options.js";
 import { badValue, OptionError, show } from "../options/option-error.js";
 import { readChoice, readFunction, readName, readRecord, readWhole } from "../options/read.js";
 import type { AddressSettings } from "./address/client-finder.js";
@@ -6,11 +6,12 @@ import { readRanges } from "./address/ranges.js";
 import { readTrustProxy } from "./address/trust.js";
 import { type Callback, HEADER_NAME, readIdentitySource } from "./key-source.js";
 import { HEADER_STYLES, type HeaderStyle } from "./policy.js";
-import { type Identity, RULE_BODY_OPTIONS, type RuleSpec, readRule } from "./read-rule.js";
+import { type Identity, RULE_BODY_OPTIONS, RULE_OVERRIDES, type RuleSpec, readRule } from "./read-rule.js";
 import { type Pattern, readPatterns } from "./routes/pattern.js";
 
 /** A policy that has been read and checked. */
 export interface PolicySpec {
+  readonly ledger: LedgerSettings;
   readonly rules: RuleSpec[];
   readonly addresses: AddressSettings;
   readonly exemptPaths: Pattern[];
@@ -44,7 +45,7 @@ function readRules(options: Record<string, unknown>, identity: Identity, rulesOp
   const names = new Set<string>();
   return Array.from(rules, (item, index) => {
     const place = ["rules", index];
-    const rule = readRecord(item, place, ["name", ...SHORT_FORM_OPTIONS]);
+    const rule = readRecord(item, place, ["name", ...SHORT_FORM_OPTIONS, ...RULE_OVERRIDES]);
     const name = readName(rule.name, [...place, "name"]);
     if (names.has(name)) {
       throw new OptionError(
@@ -74,6 +75,7 @@ export function readPolicy(policy: unknown, rulesOptional: boolean): PolicySpec 
     tier: readIdentitySource(sources.tier, ["identity", "tier"]),
   };
   return {
+    ledger: readLedgerOptions(options),
     rules: readRules(options, identity, rulesOptional),
     addresses: {
       trustProxy: readTrustProxy(options.trustProxy, ["trustProxy"]),

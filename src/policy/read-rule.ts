@@ -1,5 +1,7 @@
 import type { Limit } from "../algorithms/rate.js";
 import { readCost } from "../limiter/arguments.js";
+import type { StoreErrorMode } from "../limiter/fallback.js";
+import { readStoreErrorMode } from "../limiter/ledger-options.js";
 import { readLimits } from "../options/limit.js";
 import { badValue, OptionError, type Place, show } from "../options/option-error.js";
 import { isRecord, readEach, readRecord } from "../options/read.js";
@@ -32,9 +34,12 @@ export interface RuleSpec {
   readonly tiers: ReadonlyMap<string, Limit[]>;
   /** The names of its limits in all tiers. */
   readonly limitNames: string[];
+  readonly onStoreError: StoreErrorMode | undefined;
 }
 
 export const RULE_BODY_OPTIONS = ["limits", "by", "cost", "tiers"] as const;
+/** What a rule can set for itself that a policy sets for all. */
+export const RULE_OVERRIDES = ["onStoreError"] as const;
 
 export function readRuleCost(value: unknown, place: Place, limitNames: string[]): RuleCost {
   if (!isRecord(value)) return readCost(value, place);
@@ -104,5 +109,6 @@ export function readRule(
     limits,
     tiers,
     limitNames,
+    onStoreError: readStoreErrorMode(options.onStoreError, [...place, "onStoreError"]),
   };
 }

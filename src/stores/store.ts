@@ -1,6 +1,8 @@
-import type { Rate } from "../algorithms/algorithm.js";
+import type { Rate, Ticket } from "../algorithms/algorithm.js";
 import type { Verdict } from "../decision.js";
 import type { EventListener } from "../events.js";
+
+export type { Ticket };
 
 /** A limit, and the name under which its keys are counted. */
 export interface Counter extends Rate {
@@ -11,12 +13,26 @@ export interface Counter extends Rate {
 export const enum Verb {
   /** Spends `amount`, if every charge in the list fits. */
   Charge,
+  /** A charge that fills in the step's ticket, so that it can be refunded. */
+  Reserve,
   /** Says whether `amount` would fit. */
   Peek,
+  /** A peek for a request that is already denied. The deny cache may answer it. */
+  Glance,
+  /** Gives `amount` back to the charge of the step's ticket, as far as that charge still counts. */
+  Refund,
   /** Denies the key for `amount` milliseconds. 0 lifts its block. */
   Block,
   /** Forgets the key. */
   Reset,
+}
+
+export const isCharge = (verb: Verb): boolean => verb <= Verb.Reserve;
+/** Whether the verb changes a key without asking if `amount` fits. Its verdict is that of a cost of 0. */
+export const isEdit = (verb: Verb): boolean => verb >= Verb.Refund;
+
+export function newTicket(cost: number): Ticket {
+  return { generation: Math.floor(Math.random() * 2 ** 52) + 1, at: 0, cost };
 }
 
 /** One thing to do to one key of one counter. */
@@ -25,6 +41,16 @@ export interface Step<C extends Counter = Counter> {
   readonly counter: C;
   readonly key: string;
   readonly amount: number;
+  readonly ticket?: Ticket;
+}
+
+/** A verdict for each step, or `undefined` if a shared store failed. It may then have applied them, once. */
+export type Answer = Verdict[] | undefined;
+
+/** A limiter or a policy, as its store knows it. */
+export interface StoreUser {
+  readonly report: EventListener;
+  readonly timeoutMs: number;
 }
 
 /** The most steps in one list. */
@@ -42,12 +68,16 @@ export interface Store<C extends Counter = Counter> {
    * The one primitive: runs the steps atomically at the store's time and gives a verdict for each.
    * Either every charge is made or none. No two steps name the same key of the same counter.
    */
-  apply(steps: readonly Step<C>[]): Verdict[] | Promise<Verdict[]>;
+  apply(steps: readonly Step<C>[]): Answer | Promise<Answer>;
+  /** If the store has this, a list for `apply` may hold only steps for which it gives one value. */
+  groupOf?(step: Step<C>): unknown;
+  /** Whether `apply` would deny these charges without asking anyone. */
+  knowsDenied?(steps: readonly Step<C>[]): boolean;
   /**
    * Registers a limiter, and returns the function that takes it off. When the last one goes, the store
    * lets go of its timers and connections; the next one brings them back.
    */
-  attach(listener: EventListener): () => Promise<void>;
+  attach(user: StoreUser): () => Promise<void>;
   /** Ends the store for good, once the work under way is done. A client passed in stays open. */
   close(): Promise<void>;
 }

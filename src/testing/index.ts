@@ -1,4 +1,6 @@
+import { deepStrictEqual } from "node:assert";
 import { randomUUID } from "node:crypto";
+import type { HeadgateEvent } from "../events.js";
 import { createLimiter, type Limiter } from "../limiter/limiter.js";
 import type { Store } from "../stores/store.js";
 import type { Case, Setting } from "./case.js";
@@ -12,16 +14,22 @@ export interface ConformanceTest {
   run(): Promise<void>;
 }
 
+/** Long enough that a busy machine is not taken for a failed store. */
+const PATIENCE = "10s";
+
 async function runCase(body: Case[1], createStore: () => Store | Promise<Store>): Promise<void> {
   const store = await createStore();
   const runId = randomUUID();
   const limiters: Limiter[] = [];
+  const problems: string[] = [];
+  const onEvent = ({ message }: HeadgateEvent): number => problems.push(message);
   const limiter: Setting = (limits, name = "") => {
-    limiters.push(createLimiter({ name: `${runId}${name}`, store, limits }));
+    limiters.push(createLimiter({ name: `${runId}${name}`, store, limits, timeout: PATIENCE, onEvent }));
     return limiters[limiters.length - 1];
   };
   try {
-    await body(limiter);
+    // A store that is down must not pass on the strength of the limiter's fallback.
+    await body(limiter).finally(() => deepStrictEqual(problems, []));
   } finally {
     await Promise.all(limiters.map((made) => made.close()));
     await store.close();

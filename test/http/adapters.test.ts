@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { memoryStore } from "../../src/index.js";
 import { redisStore } from "../../src/stores/redis/index.js";
 import { FRAMEWORKS } from "../support/frameworks.js";
@@ -309,9 +309,9 @@ describe.each(Object.entries(FRAMEWORKS))("%s", (_, framework) => {
       }));
       const name = randomUUID();
       const apps = await Promise.all(
-        [0, 1].map(() => start({ name, rules, store: redisStore({ url: redis.url }) })),
+        [0, 1].map(() => start({ name, rules, timeout: "10s", store: redisStore({ url: redis.url }) })),
       );
-      await vi.waitFor(async () => expect((await apps[0].send()).json.decision.degraded).toBe(false));
+      for (const app of apps) await app.send();
       const before = await redis.calls("evalsha", "eval");
       const answers = [];
       for (const app of [...apps, ...apps]) answers.push(...(await app.statuses("/api/login")));

@@ -126,6 +126,7 @@ describe("keys", () => {
       }));
       const app = await start({
         name: "shop",
+        timeout: "10s",
         store: redisStore({ url: redis.url }),
         trustProxy: 1,
         identity,

@@ -1,7 +1,7 @@
 import { spawnSync } from "node:child_process";
 
-/** The server programs that tests start, each with its Debian package. */
-export const PACKAGES = { "redis-server": "redis-server" };
+/** The programs that tests run, each with its Debian package. */
+export const PACKAGES = { "redis-server": "redis-server", openssl: "openssl" };
 
 export const isInstalled = (program) => spawnSync("sh", ["-c", 'command -v "$0"', program]).status === 0;
 

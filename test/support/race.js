@@ -11,7 +11,7 @@ export async function race({ store, limits, checks, skews }) {
     const realNow = Date.now;
     Date.now = () => realNow() + ${skew * 60_000};
     const { createLimiter } = await import("headgate");
-    const options = { store: ${store} };
+    const options = { store: ${store}, timeout: "20s" };
     const limiter = createLimiter({ ...options, name: "${name}", limits: ${JSON.stringify(limits)} });
     const barrier = createLimiter({ ...options, name: "${name}-start", limits: "${skews.length}/hour" });
     await barrier.check("ready");

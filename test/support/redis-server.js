@@ -8,11 +8,15 @@ import { onFreePort, startProcess } from "./server-process.js";
 export const hasRedis = isInstalled("redis-server");
 
 /** Starts an empty Redis on loopback. `admin` is a client for looking behind Headgate's back. */
-export async function startRedis({ port, args = [] } = {}) {
-  if (port === undefined) return onFreePort((free) => startRedis({ port: free, args }));
+export async function startRedis({ port, config, args = [] } = {}) {
+  if (port === undefined) return onFreePort((free) => startRedis({ port: free, config, args }));
   const dir = mkdtempSync(join(tmpdir(), "headgate-redis-"));
-  const base = ["--port", `${port}`, "--bind", "127.0.0.1", "--save", "", "--dir", dir];
-  const server = await startProcess("redis-server", [...base, ...args], /Ready to accept/);
+  const base = ["--port", `${port}`, "--bind", "127.0.0.1", "--dir", dir, ...(config ? [] : ["--save", ""])];
+  const server = await startProcess(
+    "redis-server",
+    [config ?? [], base, args].flat(),
+    /Ready to accept|\+monitor/,
+  );
   const admin = new Redis(port, "127.0.0.1", { lazyConnect: true }).on("error", () => {});
   return {
     ...server,

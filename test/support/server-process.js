@@ -1,6 +1,16 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
 import { createServer } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+
+/** Makes a folder, hands its removal to `onDone`, and returns a function that gives paths inside it. */
+export function temporaryFolder(onDone) {
+  const folder = mkdtempSync(join(tmpdir(), "headgate-"));
+  onDone(() => rmSync(folder, { recursive: true, force: true }));
+  return (name) => join(folder, name);
+}
 
 export async function freePort() {
   const server = createServer().listen(0, "127.0.0.1");

@@ -1,11 +1,20 @@
-import { block, expiresAt, fits, judge } from "../../algorithms/judge.js";
+import { block, fits, judge } from "../../algorithms/judge.js";
 import { StatePage } from "../../algorithms/state.js";
 import type { Verdict } from "../../decision.js";
-import type { EventListener } from "../../events.js";
 import { badValue } from "../../options/option-error.js";
 import { readFunction, readRecord, readWhole } from "../../options/read.js";
 import { Attachments } from "../attachments.js";
-import { type Counter, closedError, type Step, type Store, Verb } from "../store.js";
+import { createsState, runStep } from "../run-step.js";
+import {
+  type Counter,
+  closedError,
+  isCharge,
+  isEdit,
+  type Step,
+  type Store,
+  type StoreUser,
+  Verb,
+} from "../store.js";
 import { Evictor } from "./evictor.js";
 import { rowOf, Slab, type Table } from "./slab.js";
 import { Sweeper } from "./sweeper.js";
@@ -33,6 +42,11 @@ const SWEPT_BEFORE_EVICTING = 32;
 /** Stands in for every key that has no state. Nothing is ever spent on it. */
 const BLANK = new StatePage(1);
 BLANK.clear(0);
+
+/** A key that has just been denied has twice the claim to stay. */
+function weightOf(counter: MemoryCounter, verdict: Verdict): number {
+  return verdict.allowed ? counter.unitShare : 2 * counter.unitShare;
+}
 
 /** Counts in this process. See `memoryStore`. */
 export class MemoryStore implements Store<MemoryCounter> {
@@ -79,51 +93,76 @@ export class MemoryStore implements Store<MemoryCounter> {
   charge(counter: MemoryCounter, key: string, cost: number): Verdict {
     const slot = counter.table.slots.get(key);
     if (slot === undefined) return this.apply([{ verb: Verb.Charge, counter, key, amount: cost }])[0];
-    return this.#chargeSlot(slot, counter, this.clock(), cost, true);
+    const page = this.#slab.pageOf(slot);
+    const row = rowOf(slot);
+    const verdict = judge(page, row, counter, this.clock(), cost, true);
+    page.weights[row] = weightOf(counter, verdict);
+    return verdict;
   }
 
-  attach(listener: EventListener): () => Promise<void> {
-    return this.#attachments.add(listener);
+  has(counter: MemoryCounter, key: string): boolean {
+    return counter.table.slots.size > 0 && counter.table.slots.has(key);
   }
 
-  async close(): Promise<void> {
-    this.#closed = true;
+  spent(counter: MemoryCounter, key: string): number {
+    const slot = counter.table.slots.get(key);
+    return slot === undefined
+      ? 0
+      : counter.algorithm.spent(this.#slab.pageOf(slot), rowOf(slot), counter, this.clock());
+  }
+
+  forget(counter: MemoryCounter, key: string): void {
+    if (this.has(counter, key)) this.#slab.remove(counter.table.slots.get(key) as number);
+  }
+
+  /** Replaces the key's state with one charge, made `agoMs` ago, and a block of `blockMs`. */
+  overwrite(counter: MemoryCounter, key: string, spent: number, agoMs: number, blockMs: number): void {
+    const now = this.clock();
+    const known = counter.table.slots.get(key);
+    const slot = known ?? this.#slab.add(counter.table, key);
+    const page = this.#slab.pageOf(slot);
+    const row = rowOf(slot);
+    page.clear(row);
+    counter.algorithm.spend(page, row, counter, now - agoMs, spent);
+    block(page, row, now, blockMs);
+    page.weights[row] = counter.unitShare;
+    if (known === undefined) this.#makeRoom(now, 1);
+  }
+
+  clear(): void {
     this.#sweeper.stop();
     this.#slab.clear();
     for (const table of this.#tables.values()) table.slots.clear();
   }
 
+  attach(user: StoreUser): () => Promise<void> {
+    return this.#attachments.add(user);
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    this.clear();
+  }
+
   #permits({ verb, counter, key, amount }: Step<MemoryCounter>, now: number): boolean {
-    if (verb !== Verb.Charge) return true;
+    if (!isCharge(verb)) return true;
     const slot = counter.table.slots.get(key);
     if (slot === undefined) return amount <= counter.capacity;
     return fits(this.#slab.pageOf(slot), rowOf(slot), counter, now, amount);
   }
 
-  #run({ verb, counter, key, amount }: Step<MemoryCounter>, now: number, commit: boolean): Verdict {
-    const cost = verb === Verb.Charge || verb === Verb.Peek ? amount : 0;
+  #run(step: Step<MemoryCounter>, now: number, commit: boolean): Verdict {
+    const { verb, counter, key } = step;
     let slot = counter.table.slots.get(key);
     if (slot === undefined) {
-      const writes = verb === Verb.Block || (verb === Verb.Charge && commit && amount <= counter.capacity);
-      if (!writes || amount === 0) return judge(BLANK, 0, counter, now, cost, false);
+      if (!createsState(step, commit)) return runStep(BLANK, 0, step, now, false);
       slot = this.#slab.add(counter.table, key);
     }
-    if (verb === Verb.Charge) return this.#chargeSlot(slot, counter, now, cost, commit);
-
     const page = this.#slab.pageOf(slot);
     const row = rowOf(slot);
-    if (verb === Verb.Block) block(page, row, now, amount);
-    if (verb === Verb.Reset) page.clear(row);
-    const verdict = judge(page, row, counter, now, cost, false);
-    if (verb !== Verb.Peek && expiresAt(page, row, counter) <= now) this.#slab.remove(slot);
-    return verdict;
-  }
-
-  #chargeSlot(slot: number, counter: MemoryCounter, now: number, cost: number, commit: boolean): Verdict {
-    const page = this.#slab.pageOf(slot);
-    const row = rowOf(slot);
-    const verdict = judge(page, row, counter, now, cost, commit);
-    page.weights[row] = verdict.allowed ? counter.unitShare : 2 * counter.unitShare;
+    const verdict = runStep(page, row, step, now, commit);
+    if (isCharge(verb)) page.weights[row] = weightOf(counter, verdict);
+    else if (isEdit(verb) && verdict.resetMs === 0) this.#slab.remove(slot);
     return verdict;
   }
 

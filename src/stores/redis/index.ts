@@ -1,40 +1,53 @@
-import { badValue, OptionError } from "../../options/option-error.js";
+import type { ConnectionOptions } from "node:tls";
+import { OptionError } from "../../options/option-error.js";
 import { readRecord } from "../../options/read.js";
 import { digest } from "../digest.js";
+import { readPrefix } from "../shared/prefix.js";
+import { SharedStore } from "../shared/shared-store.js";
 import type { Store } from "../store.js";
-import { ownConnection } from "./own-client.js";
-import { RedisStore } from "./redis-store.js";
+import { redisDriver } from "./driver.js";
+import { OwnConnection } from "./own-client.js";
+import { readTarget } from "./target.js";
 import { type RedisClient, userConnection } from "./user-client.js";
 
 export type { RedisClient };
+
+interface OwnClientOptions {
+  /** Options of `tls.connect`, such as `ca`. A `rediss://` URL turns TLS on without them. */
+  tls?: ConnectionOptions;
+}
+
+export interface SentinelOptions {
+  /** The sentinels. A user and password in the first URL are for them. */
+  urls: readonly string[];
+  /** The name of the master. */
+  name: string;
+  /** For the master. */
+  username?: string;
+  password?: string;
+  db?: number;
+}
 
 export type RedisStoreOptions = {
   /** Goes before every key. Default: `"headgate"`. */
   prefix?: string;
 } & (
-  | {
+  | (OwnClientOptions & {
       /** Such as `redis://127.0.0.1:6379` or, with TLS and a user, `rediss://user:password@host:6380/0`. */
       url: string;
-    }
+    })
+  | (OwnClientOptions & {
+      /** URLs of some of a cluster's nodes. The first one's user, password and TLS hold for all. */
+      cluster: readonly string[];
+    })
+  | (OwnClientOptions & { sentinel: SentinelOptions })
   | {
       /** A client of ioredis, iovalkey or node-redis. Connecting and closing it stay with you. */
       client: RedisClient;
     }
 );
 
-function readUrl(value: unknown): string {
-  const mend = 'Write it as "redis://127.0.0.1:6379" or "rediss://user:password@host:6380".';
-  if (typeof value !== "string") throw badValue(["url"], value, mend);
-  const url = URL.canParse(value) ? new URL(value) : undefined;
-  if (url && /^rediss?:$/.test(url.protocol) && url.hostname && /^\/?\d*$/.test(url.pathname))
-    return url.href;
-  throw new OptionError(["url"], `is not a Redis URL (not shown, as it may hold a password). ${mend}`);
-}
-
-function readPrefix(value: unknown): string {
-  if (typeof value === "string" && /^[!-z|~]{1,64}$/.test(value)) return value;
-  throw badValue(["prefix"], value, "Give 1 to 64 ASCII characters, with no spaces or braces.");
-}
+const WAYS = ["client", "url", "cluster", "sentinel"];
 
 /**
  * A store that shares counts between processes through Redis or Valkey.
@@ -44,12 +57,18 @@ function readPrefix(value: unknown): string {
  * const limiter = createLimiter({ name: "api", store, limits: "100/minute" });
  */
 export function redisStore(options: RedisStoreOptions): Store {
-  const { url, client, prefix = "headgate" } = readRecord(options, [], ["url", "client", "prefix"]);
-  if (client === undefined) {
-    const address = readUrl(url);
-    return new RedisStore(() => ownConnection(address), readPrefix(prefix), digest(`${prefix} ${address}`));
+  const given = readRecord(options, [], [...WAYS, "tls", "prefix"]);
+  const [way, other] = [...WAYS, ...(given.client ? ["tls"] : [])].filter(
+    (name) => given[name] !== undefined,
+  );
+  if (other) throw new OptionError([other], `is given beside ${way}. Give one of the two.`);
+  const prefix = readPrefix(given.prefix);
+  if (way === "client") {
+    const { connection, cluster } = userConnection(given.client);
+    return new SharedStore(redisDriver({ prefix, cluster, connect: () => connection }));
   }
-  if (url !== undefined) throw new OptionError(["url"], "is given beside a client. Give one of the two.");
-  const connection = userConnection(client);
-  return new RedisStore(() => connection, readPrefix(prefix));
+  const target = readTarget(given);
+  const address = digest(JSON.stringify([prefix, { ...target, tls: undefined }]));
+  const connect = (): OwnConnection => new OwnConnection(target);
+  return new SharedStore(redisDriver({ prefix, cluster: target.kind === "cluster", address, connect }));
 }

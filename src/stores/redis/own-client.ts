@@ -1,25 +1,121 @@
-import { Redis } from "ioredis";
+import { Cluster, Redis, type RedisOptions } from "ioredis";
 import type { Connection } from "./connection.js";
-import { runOnIoredis } from "./user-client.js";
+import type { Endpoint, Target } from "./target.js";
+import { ioredisConnection } from "./user-client.js";
 
-/** A connection that Headgate opens. It never resends, and reconnects only when there is work. */
-export function ownConnection(url: string): Connection {
-  const client = new Redis(url, { retryStrategy: null, maxRetriesPerRequest: 0, disconnectTimeout: 0 });
-  const run = runOnIoredis(client);
-  let busy = false;
-  const holdProcess = (): void => void (busy ? client.stream?.ref() : client.stream?.unref());
-  client.on("connect", holdProcess);
-  // The calls that an error fails report it.
-  client.on("error", () => {});
-  return {
-    run(command, script, keys, input) {
-      if (client.status === "end") client.connect().catch(() => {});
-      return run(command, script, keys, input);
-    },
-    setBusy(value) {
-      busy = value;
-      holdProcess();
-    },
-    close: () => client.disconnect(),
-  };
+/** No resending, no reconnecting behind our back, and no command that a least-privileged user lacks. */
+const PLAIN: RedisOptions = {
+  protocol: 2,
+  retryStrategy: null,
+  maxRetriesPerRequest: 0,
+  autoResendUnfulfilledCommands: false,
+  enableReadyCheck: false,
+  disableClientInfo: true,
+  disconnectTimeout: 0,
+};
+const DISCOVERY_TIMEOUT_MS = 500;
+
+const addressOf = ({ host, port }: Endpoint): { host: string; port: number } => ({ host, port });
+
+/** The store's watchdog holds the process while an answer is awaited, so sockets need not. */
+function releaseProcess(node: Redis): Redis {
+  return node.on("connect", () => node.stream.unref());
+}
+
+function createClient({ kind, endpoints, master, login, tls }: Target): Redis | Cluster {
+  const options = { ...PLAIN, ...login, tls };
+  if (kind === "server") return releaseProcess(new Redis({ ...options, ...addressOf(endpoints[0]) }));
+  if (kind === "sentinel") {
+    const sentinel = {
+      sentinels: endpoints.map(addressOf),
+      name: master,
+      sentinelUsername: endpoints[0].username,
+      sentinelPassword: endpoints[0].password,
+      sentinelTLS: tls,
+      enableTLSForSentinelMode: tls !== undefined,
+      sentinelRetryStrategy: () => null,
+      sentinelCommandTimeout: DISCOVERY_TIMEOUT_MS,
+      updateSentinels: false,
+    };
+    return releaseProcess(new Redis({ ...options, ...sentinel }));
+  }
+  return new Cluster(endpoints.map(addressOf), {
+    redisOptions: options,
+    clusterRetryStrategy: () => null,
+    enableReadyCheck: false,
+    retryDelayOnFailover: 0,
+    retryDelayOnClusterDown: 0,
+    retryDelayOnTryAgain: 0,
+    maxRedirections: 6,
+    slotsRefreshTimeout: DISCOVERY_TIMEOUT_MS,
+    // Certificates name hosts, not their addresses.
+    dnsLookup: (host, done) => done(null, host),
+  }).on("+node", releaseProcess);
+}
+
+/** A connection that Headgate opens. It never sends a call twice, and reconnects when there is one to send. */
+export class OwnConnection implements Connection {
+  readonly resends = false;
+  #client: Redis | Cluster | undefined;
+  #calls!: Connection;
+  /** Why the connection last broke. The calls that it fails are told only that it is closed. */
+  #lastError: Error | undefined;
+
+  constructor(private readonly target: Target) {}
+
+  async run(...call: Parameters<Connection["run"]>): Promise<Buffer> {
+    if (this.#client === undefined || this.#client.status === "end") this.#connect();
+    try {
+      const reply = await this.#calls.run(...call);
+      this.#lastError = undefined;
+      return reply;
+    } catch (error) {
+      const vague = /Connection is closed|startup nodes|Cluster is/.test((error as Error).message);
+      let { message } = (vague && this.#lastError) || (error as Error);
+      for (const { password } of [this.target.login, ...this.target.endpoints]) {
+        if (password) message = message.replaceAll(`'${password}'`, "…");
+      }
+      throw new Error(message);
+    }
+  }
+
+  serverOf(slot: number): string {
+    const { master, endpoints } = this.target;
+    return (
+      (this.#client as Cluster)?.slots?.[slot]?.[0] ?? master ?? `${endpoints[0].host}:${endpoints[0].port}`
+    );
+  }
+
+  recover(slot: number, reconnect: boolean): void {
+    const client = this.#client;
+    if (client instanceof Cluster && client.status === "ready") {
+      const owns = ({ options }: Redis): boolean => `${options.host}:${options.port}` === this.serverOf(slot);
+      const node = reconnect ? client.nodes().find(owns) : undefined;
+      if (node?.stream?.writable) node.disconnect();
+      client.refreshSlotsCache();
+    } else if (reconnect && !(client instanceof Cluster)) {
+      this.close();
+    }
+  }
+
+  close(): void {
+    this.#client?.disconnect();
+    this.#client = undefined;
+  }
+
+  #connect(): void {
+    const client = createClient(this.target);
+    const remember = (error: Error & { lastNodeError?: Error }): void => {
+      if (client !== this.#client) return;
+      const cause = error.lastNodeError ?? error;
+      if (!/Connection is closed/.test(cause.message))
+        this.#lastError = new Error(cause.message || String((cause as { code?: string }).code));
+      // The client would carry on in database 0.
+      if (/DB index|'select'/i.test(cause.message)) client.disconnect();
+    };
+    client.on("error", remember).on("node error", remember);
+    this.#client = client;
+    this.#lastError = undefined;
+    this.#calls = ioredisConnection(client);
+  }
 }

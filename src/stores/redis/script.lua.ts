@@ -12,19 +12,28 @@ import {
   WRITTEN_VALUE,
   writeValues,
 } from "./state.lua.js";
-import { ACTION_FACTOR, SNAPSHOT, UNREADABLE, VERDICT } from "./wire.js";
+import { ACTION_FACTOR, RECEIPT, SNAPSHOT, UNREADABLE, VERDICT } from "./wire.js";
 
 const runStep = `
-  local cost, commit, left, wait = amount, verb == ${Verb.Charge} and not vetoed, ${UNREADABLE}, 0
+  local charging, cost, left, wait = verb <= ${Verb.Reserve}, verb < ${Verb.Refund} and amount or 0, ${UNREADABLE}, 0
+  local commit, refunding = charging and not vetoed, false
   if verb == ${Verb.Reset} then
     ${clearState}
-    values[key], value, changed = false, false, true
-    if lengths then lengths[key] = nil end
-  elseif verb == ${Verb.Block} and version == ${FORMAT_VERSION} then
-    blocked, cost, changed = amount > 0 and now + amount or NEVER, 0, true
+    changed = true
   end
   if version == ${FORMAT_VERSION} then
+    if verb == ${Verb.Block} then
+      blocked, changed = amount > 0 and now + amount or NEVER, true
+    elseif verb == ${Verb.Refund} then
+      refunding = amount > 0 and generation == ticket
+    end
     ${judgeLua}
+  end
+  if verb == ${Verb.Reserve} then
+    local made = commit and cost > 0 and wait >= 0 and left >= 0
+    if made and generation == 0 then generation = ticket end
+    receipts = receipts or {}
+    receipts[step] = pack('${RECEIPT.format}', made and generation or 0, made and stamp or 0)
   end
   local last = 3 * step
   figures[last - 2] = left
@@ -36,17 +45,17 @@ const runStep = `
  * are put back, and it runs again, vetoed, for its figures.
  */
 const runSteps = `
-  local action, verb, following, code, queues, limit, per, capacity, slice, amount
-  local step, reset, listStart, undo, vetoed = 1, 0, nil, nil, false
+  local action, verb, following, code, queues, limit, per, capacity, slice, amount, ticket, ticketAt, ticketCost
+  local step, reset, listStart, undo, vetoed, edited = 1, 0, nil, nil, false, false
   while step <= stepCount do
     local stepKey = steps[step] % ${ACTION_FACTOR}
     if steps[step] - stepKey ~= action then
       action = steps[step] - stepKey
-      verb, following, code, queues, limit, per, capacity, slice, amount = unpack(actions[action / ${ACTION_FACTOR}])
+      verb, following, code, queues, limit, per, capacity, slice, amount, ticket, ticketAt, ticketCost = unpack(actions[action / ${ACTION_FACTOR}])
     end
-    if stepKey ~= key or following > 0 then
+    if stepKey ~= key or following > 0 or verb >= ${Verb.Refund} or edited then
       ${keepState}
-      key = stepKey
+      key, edited = stepKey, verb >= ${Verb.Refund}
       ${loadState}
     end
     if following > 0 and not vetoed then
@@ -55,14 +64,14 @@ const runSteps = `
       undo[slot + 1], undo[slot + 2], undo[slot + 3] = key, edits[key] or false, ttls[key] or false
     end
     ${runStep}
-    local failed = verb == ${Verb.Charge} and (wait < 0 or left < 0 or vetoed)
+    local failed = charging and (wait < 0 or left < 0 or vetoed)
     if failed and listStart and not vetoed then
       for slot = 0, 3 * (step - listStart - 1), 3 do
         edits[undo[slot + 1]], ttls[undo[slot + 1]] = undo[slot + 2], undo[slot + 3]
       end
       step, vetoed = listStart, true
     else
-      if failed then
+      if failed or verb == ${Verb.Glance} then
         denied = denied or {}
         denied[key] = true
       end
@@ -72,12 +81,13 @@ const runSteps = `
   end
   ${keepState}`;
 
-const addSnapshots = `
+const addReceiptsAndSnapshots = `
   local parts = { reply }
-  for index in pairs(denied) do
+  for index = 1, receipts and stepCount or 0 do parts[#parts + 1] = receipts[index] end
+  for index in pairs(denied or {}) do
     local written = not (lengths and lengths[index]) and ${WRITTEN_VALUE}
     if written and #written < ${LONG_VALUE_BYTES} then
-      parts[#parts + 1] = pack('${SNAPSHOT.format}', index, now, #written) .. written
+      parts[#parts + 1] = pack('${SNAPSHOT.format}', index, #written) .. written
     end
   end`;
 
@@ -91,15 +101,21 @@ export const SCRIPT = `
   local clock = call('TIME')
   local micros = clock[2] + 0
   local now = clock[1] * 1000 + (micros - micros % 1000) / 1000
+  local deadline, markerMs, longLogs, actions, steps = unpack(cjson.decode(ARGV[1]))
+  local marker = deadline > 0 and markerMs > 0 and table.remove(keys)
+  local earlier = marker and call('GET', marker)
+  if earlier or now > deadline then return earlier or pack('<d', now) end
   ${arithmeticLua}
-  local longLogs, actions, steps = unpack(cjson.decode(ARGV[1]))
   local stepCount = #steps
   ${readValues}
   ${declareState}
-  local figures, denied = { 0, 0, 0 }, nil
+  local figures, denied, receipts = { 0, 0, 0 }, nil, nil
   ${runSteps}
   ${writeValues}
-  local reply = pack('<' .. string.rep('${VERDICT.format}', stepCount), unpack(figures))
-  if not denied then return reply end
-  ${addSnapshots}
-  return table.concat(parts)`.replace(/\n\s+/g, "\n");
+  local reply = pack('<d' .. string.rep('${VERDICT.format}', stepCount), now, unpack(figures))
+  if denied or receipts then
+    ${addReceiptsAndSnapshots}
+    reply = table.concat(parts)
+  end
+  if marker then call('PSETEX', marker, format('%d', markerMs), reply) end
+  return reply`.replace(/\n\s+/g, "\n");

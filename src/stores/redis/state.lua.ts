@@ -1,4 +1,5 @@
 import { ENTRY, FORMAT_VERSION, SUMMARY } from "../../algorithms/state-format.js";
+import { CLEAR_SPENDING } from "../../algorithms/twin.lua.js";
 
 // The script's statements that move a key's state between Redis and the locals that the twins work on.
 // `values[key]` is what was read. Once the state has changed, `edits[key]` is what replaces its summary:
@@ -10,10 +11,10 @@ import { ENTRY, FORMAT_VERSION, SUMMARY } from "../../algorithms/state-format.js
  */
 export const LONG_VALUE_BYTES = 4096;
 
-const FIELDS = "blocked, stamp, spent, first, second, keptUntil, dead, version";
+const FIELDS = "blocked, stamp, spent, first, second, generation, keptUntil, dead, version";
 
 export const declareState = `
-  local key, value, changed, stored, added, ${FIELDS}
+  local key, value, changed, replaced, stored, added, ${FIELDS}
   local view, viewKey, viewAt, compacted
   local edits, ttls = { false }, { false }`;
 
@@ -30,7 +31,7 @@ export const readValues = `
   end`;
 
 export const clearState = `
-  stored, added, ${FIELDS} = 0, '', NEVER, NEVER, 0, 0, 0, NEVER, 0, ${FORMAT_VERSION}`;
+  stored, added, ${FIELDS} = 0, '', NEVER, NEVER, 0, 0, 0, 0, NEVER, 0, ${FORMAT_VERSION}`;
 
 export const loadState = `
   local edit = edits[key]
@@ -48,14 +49,20 @@ export const loadState = `
   end`;
 
 /**
+ * A state that is `replaced` has all its entries in `added`, and is written whole.
  * A key that is used again is kept a tenth of its period longer than needed, to save most new expiries.
  * A log is written whole, without its expired entries, only once they are a quarter of it.
  */
 export const keepState = `
   if changed then
     local ttl = ttls[key]
+    if replaced or reset == 0 then
+      values[key], value, stored, dead, keptUntil, replaced = false, false, 0, 0, NEVER, false
+      if lengths then lengths[key] = nil end
+    end
     if reset == 0 then
-      ttl, keptUntil = 0, NEVER
+      ttl, added, generation = 0, '', 0
+      ${CLEAR_SPENDING}
     elseif keptUntil < now + reset or keptUntil > now + reset + per / 10 then
       ttl = value and reset + (per - per % 10) / 10 or reset
       keptUntil = now + ttl

@@ -1,47 +1,77 @@
 import { badValue } from "../../options/option-error.js";
 import type { Connection } from "./connection.js";
 
+/** A client of ioredis, iovalkey or node-redis: plain, cluster or Sentinel. */
+export type RedisClient = { sendCommand(...args: never[]): unknown };
+
 type ScriptCall = (script: string, keyCount: number, keys: string[], input: string) => Promise<Buffer>;
 
 interface IoredisClient {
   evalshaBuffer: ScriptCall;
   evalBuffer: ScriptCall;
+  isCluster?: boolean;
+  slots?: string[][];
+  refreshSlotsCache?(): void;
+  options?: { host?: string; port?: number; name?: string };
 }
 
 interface NodeRedisClient {
-  sendCommand(args: string[], options: object): Promise<Buffer>;
+  sendCommand(...args: unknown[]): Promise<Buffer>;
+  slots?: { master: { address: string } }[];
+  getSentinelNode?: unknown;
 }
-
-/** A client of ioredis, iovalkey or node-redis. */
-export type RedisClient = { sendCommand(...args: never[]): unknown };
 
 /** Asks node-redis for bytes: 36 is the protocol's `$`, and `returnBuffers` is version 4's way. */
 const AS_BYTES = { typeMapping: { 36: Buffer }, returnBuffers: true };
+const UNKNOWN_SERVER = "the client's address";
 
-export function runOnIoredis(client: unknown): Connection["run"] {
-  const ioredis = client as IoredisClient;
-  return (command, script, keys, input) =>
-    command === "evalsha"
-      ? ioredis.evalshaBuffer(script, keys.length, keys, input)
-      : ioredis.evalBuffer(script, keys.length, keys, input);
+export function ioredisConnection(value: unknown): Connection {
+  const client = value as IoredisClient;
+  const { host, port, name } = client.options ?? {};
+  return {
+    resends: true,
+    run: (command, script, keys, input) =>
+      command === "evalsha"
+        ? client.evalshaBuffer(script, keys.length, keys, input)
+        : client.evalBuffer(script, keys.length, keys, input),
+    serverOf: (slot) => client.slots?.[slot]?.[0] ?? name ?? (host ? `${host}:${port}` : UNKNOWN_SERVER),
+    recover: () => client.refreshSlotsCache?.(),
+    close() {},
+  };
 }
 
-function runOnNodeRedis(client: NodeRedisClient): Connection["run"] {
-  return (command, script, keys, input) =>
-    client.sendCommand([command, script, String(keys.length), ...keys, input], AS_BYTES);
+function nodeRedisConnection(client: NodeRedisClient, cluster: boolean): Connection {
+  // Its three kinds of client take the key to route by, and whether the call only reads, in front.
+  const routing = (key: string): unknown[] =>
+    cluster ? [key, false] : client.getSentinelNode ? [false] : [];
+  return {
+    resends: client.getSentinelNode !== undefined,
+    run: (command, script, keys, input) =>
+      client.sendCommand(
+        ...routing(keys[0]),
+        [command, script, String(keys.length), ...keys, input],
+        AS_BYTES,
+      ),
+    serverOf: (slot) => client.slots?.[slot]?.master.address ?? UNKNOWN_SERVER,
+    recover() {},
+    close() {},
+  };
 }
 
 /** The one place that tells the client libraries apart. The client's life is its owner's business. */
-export function userConnection(client: unknown): Connection {
+export function userConnection(client: unknown): { connection: Connection; cluster: boolean } {
   const has = (method: string): boolean =>
     typeof (client as Record<string, unknown>)?.[method] === "function";
-  if (!has("evalshaBuffer") && !has("evalSha")) {
+  if (has("evalshaBuffer")) {
+    return { connection: ioredisConnection(client), cluster: (client as IoredisClient).isCluster === true };
+  }
+  if (!has("evalSha")) {
     throw badValue(
       ["client"],
       client,
       "Give a client of ioredis, iovalkey or node-redis, or a url in its place.",
     );
   }
-  const run = has("evalshaBuffer") ? runOnIoredis(client) : runOnNodeRedis(client as NodeRedisClient);
-  return { run, setBusy() {}, close() {} };
+  const cluster = has("getSlotMaster");
+  return { connection: nodeRedisConnection(client as NodeRedisClient, cluster), cluster };
 }

@@ -1,8 +1,8 @@
-import { judge } from "../algorithms/judge.js";
-import type { StatePage } from "../algorithms/state.js";
-import { decodeState } from "../algorithms/state-format.js";
-import type { Verdict } from "../decision.js";
-import { type Counter, type Step, Verb } from "./store.js";
+import { judge } from "../../algorithms/judge.js";
+import type { StatePage } from "../../algorithms/state.js";
+import { decodeState } from "../../algorithms/state-format.js";
+import type { Verdict } from "../../decision.js";
+import { type Counter, isCharge, isEdit, type Step, Verb } from "../store.js";
 
 const LIFETIME_MS = 1000;
 const MAX_SNAPSHOTS = 20_000;
@@ -41,8 +41,8 @@ export class DenyCache {
     return snapshots;
   }
 
-  /** The verdicts, if the steps are charges, all their states are known, and they are surely denied. */
-  deny(steps: readonly Step<CachedCounter>[]): Verdict[] | undefined {
+  /** The verdicts, if all the states are known and the steps are glances, or charges that are surely denied. */
+  answer(steps: readonly Step<CachedCounter>[]): Verdict[] | undefined {
     if (this.#count === 0) return undefined;
     let verdicts: Verdict[] | undefined;
     let denied = false;
@@ -50,7 +50,7 @@ export class DenyCache {
     for (let index = 0; index < steps.length; index++) {
       const { verb, counter, key, amount } = steps[index];
       const snapshot = counter.snapshots.get(key);
-      if (snapshot === undefined || verb !== Verb.Charge) return undefined;
+      if (snapshot === undefined || !(isCharge(verb) || verb === Verb.Glance)) return undefined;
       localNow ||= performance.now();
       snapshot.state ??= decodeState(snapshot.bytes);
       verdicts ??= new Array(steps.length);
@@ -62,7 +62,7 @@ export class DenyCache {
         amount,
         false,
       );
-      denied ||= verdicts[index].retryAfterMs > snapshot.doubtMs;
+      denied ||= verb === Verb.Glance || verdicts[index].retryAfterMs > snapshot.doubtMs;
     }
     if (localNow < this.#emptyAt) return denied ? verdicts : undefined;
     // A flood of denials answered from here can keep the timer from running.
@@ -90,6 +90,11 @@ export class DenyCache {
   forget(steps: readonly Step<CachedCounter>[]): void {
     if (this.#count === 0) return;
     for (const { counter, key } of steps) if (counter.snapshots.delete(key)) this.#count--;
+  }
+
+  /** For steps that the store has failed: a reset made meanwhile must not be undone from here. */
+  forgetEdited(steps: readonly Step<CachedCounter>[]): undefined {
+    if (isEdit(steps[0].verb)) this.forget(steps);
   }
 
   clear(): void {

@@ -1,0 +1,68 @@
+import type { EventListener } from "../events.js";
+import { type Duration, readDuration } from "../options/duration.js";
+import { badValue, type Place } from "../options/option-error.js";
+import { readChoice, readFunction, readName, readWhole } from "../options/read.js";
+import type { Store } from "../stores/store.js";
+import { STORE_ERROR_MODES, type StoreErrorMode } from "./fallback.js";
+
+/** The options that limiters and HTTP policies share. */
+export interface LedgerOptions {
+  /** Limiters with one name share their counts on a store. Required with a shared store. */
+  name?: string;
+  /** Default: a memory store of its own, which counts in this process only. */
+  store?: Store;
+  /** What checks do while a shared store fails. Default: `"degrade"`, to this instance's share of each limit. */
+  onStoreError?: StoreErrorMode;
+  /** How long to wait for the store. Default: `"250ms"`. */
+  timeout?: Duration;
+  /** How many processes share the store. A degraded one enforces `limit / instances`. Default: 2. */
+  instances?: number;
+  /** Gets each event. Default: one line on standard error. */
+  onEvent?: EventListener;
+}
+
+export const LEDGER_OPTIONS = ["name", "store", "onStoreError", "timeout", "instances", "onEvent"] as const;
+
+/** How one counter behaves when its store fails. */
+export interface FailureSettings {
+  readonly mode: StoreErrorMode;
+  readonly instances: number;
+}
+
+export interface LedgerSettings {
+  readonly name: string | undefined;
+  readonly store: Store | undefined;
+  readonly timeoutMs: number;
+  readonly failure: FailureSettings;
+  readonly onEvent: EventListener | undefined;
+}
+
+function readStore(value: Store | undefined): Store | undefined {
+  if (value === undefined || (typeof value?.open === "function" && typeof value.attach === "function"))
+    return value;
+  // A text is not shown: it is likely a URL, which may hold a password.
+  const shown = typeof value === "string" ? "…" : value;
+  throw badValue(["store"], shown, 'Give memoryStore(), or redisStore({ url }) from "headgate/redis".');
+}
+
+export function readStoreErrorMode(value: unknown, place: Place): StoreErrorMode | undefined {
+  return value === undefined ? undefined : readChoice(value, place, STORE_ERROR_MODES);
+}
+
+export function readLedgerOptions(options: LedgerOptions): LedgerSettings {
+  return {
+    name: options.name === undefined ? undefined : readName(options.name, ["name"]),
+    store: readStore(options.store),
+    timeoutMs: readDuration(options.timeout ?? "250ms", ["timeout"]),
+    failure: {
+      mode: readStoreErrorMode(options.onStoreError, ["onStoreError"]) ?? "degrade",
+      instances: readWhole(options.instances ?? 2, ["instances"], 1, 1_000_000),
+    },
+    onEvent: readFunction(options.onEvent, ["onEvent"]),
+  };
+}
+
+export function assertNamedIfShared({ name, store }: LedgerSettings): void {
+  if (name !== undefined || !store?.shared) return;
+  throw badValue(["name"], name, 'A shared store keeps limiters apart by name: give one, such as "api".');
+}

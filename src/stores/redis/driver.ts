@@ -1,0 +1,46 @@
+import { log } from "../../algorithms/log.js";
+import { ENTRY } from "../../algorithms/state-format.js";
+import { keyHash } from "../key-hash.js";
+import type { Driver } from "../shared/lane.js";
+import type { Step } from "../store.js";
+import type { RedisCounter } from "./batch.js";
+import type { Connection } from "./connection.js";
+import { HASH_TAGS } from "./hash-tags.js";
+import { RedisLane } from "./redis-lane.js";
+import { LONG_VALUE_BYTES } from "./state.lua.js";
+
+export interface RedisSettings {
+  readonly prefix: string;
+  readonly cluster: boolean;
+  readonly address?: string;
+  connect(): Connection;
+}
+
+/** By the key alone, so that all limits on one key share a slot and stay atomic. */
+const tagOf = (step: Step): number => keyHash(step.key) % HASH_TAGS.length;
+
+export function redisDriver({ prefix, cluster, address, connect }: RedisSettings): Driver<RedisCounter> {
+  return {
+    label: "Redis",
+    address,
+    // Two, since a slot that is being moved takes a call on one key but not on two.
+    probeIds: ["$probe1", "$probe2"],
+    laneOf: cluster ? tagOf : () => 0,
+    groupOf: cluster ? tagOf : undefined,
+
+    open(counter) {
+      const { algorithm, queues, limit, perMs, capacity, sliceMs } = counter;
+      const entries = algorithm === log ? Math.min(limit, perMs / sliceMs) : 0;
+      const rateText = [algorithm.code, Number(queues), limit, perMs, capacity, sliceMs].join();
+      return { ...counter, rateText, long: entries * ENTRY.bytes >= LONG_VALUE_BYTES };
+    },
+
+    connect(host) {
+      const connection = connect();
+      const lanes = cluster
+        ? HASH_TAGS.map(([tag, slot]) => new RedisLane(host, connection, `${prefix}:{${tag}}`, slot))
+        : [new RedisLane(host, connection, `${prefix}:`, 0)];
+      return { lanes, close: () => connection.close() };
+    },
+  };
+}

@@ -1,0 +1,102 @@
+import { isIP } from "node:net";
+import type { ConnectionOptions } from "node:tls";
+import { badValue, OptionError, type Place } from "../../options/option-error.js";
+import { isRecord, readEach, readName, readRecord, readWhole } from "../../options/read.js";
+
+export interface Login {
+  username?: string;
+  password?: string;
+  db?: number;
+}
+
+export interface Endpoint extends Login {
+  host: string;
+  port: number;
+  secure: boolean;
+}
+
+/** Where and how Headgate connects by itself. */
+export interface Target {
+  kind: "server" | "cluster" | "sentinel";
+  /** The server, the cluster's seed nodes, or the sentinels. */
+  endpoints: Endpoint[];
+  /** The name of the master that the sentinels watch. */
+  master?: string;
+  /** For the servers that hold the counts. */
+  login: Login;
+  tls: ConnectionOptions | undefined;
+}
+
+const HOW_TO_WRITE = 'Write it as "redis://127.0.0.1:6379" or "rediss://user:password@host:6380".';
+
+function readUrl(value: unknown, place: Place, defaultPort = 6379): Endpoint {
+  if (typeof value !== "string") throw badValue(place, value, HOW_TO_WRITE);
+  const url = URL.canParse(value) ? new URL(value) : undefined;
+  if (
+    url &&
+    /^rediss?:$/.test(url.protocol) &&
+    url.hostname &&
+    /^\/?\d*$/.test(url.pathname + url.search + url.hash)
+  ) {
+    try {
+      return {
+        host: url.hostname.replace(/^\[|\]$/g, ""),
+        port: Number(url.port || defaultPort),
+        secure: url.protocol === "rediss:",
+        username: decodeURIComponent(url.username) || undefined,
+        password: decodeURIComponent(url.password) || undefined,
+        db: Number(url.pathname.slice(1)),
+      };
+    } catch {
+      // A stray % in the password.
+    }
+  }
+  const mend = `${HOW_TO_WRITE} Percent-encode any / ? # or % in the password.`;
+  throw new OptionError(place, `is not a Redis URL (not shown, as it may hold a password). ${mend}`);
+}
+
+function readUrls(value: unknown, place: Place, defaultPort?: number): Endpoint[] {
+  const endpoints = readEach(value, place, (url, urlPlace) => readUrl(url, urlPlace, defaultPort));
+  if (endpoints.length === 0) throw badValue(place, value, "Give at least one URL.");
+  return endpoints;
+}
+
+function readTls(
+  value: unknown,
+  [{ secure, host }]: Endpoint[],
+  oneHost: boolean,
+): ConnectionOptions | undefined {
+  if (value !== undefined && !isRecord(value))
+    throw badValue(["tls"], value, "Give the options of tls.connect.");
+  if (value === undefined && !secure) return undefined;
+  return { ...(oneHost && !isIP(host) && { servername: host }), ...value };
+}
+
+function readSentinel(value: unknown, tls: unknown): Target {
+  const options = readRecord(value, ["sentinel"], ["urls", "name", "username", "password", "db"]);
+  const endpoints = readUrls(options.urls, ["sentinel", "urls"], 26379);
+  const { username, password } = options;
+  if (typeof (username ?? "") !== "string" || typeof (password ?? "") !== "string") {
+    throw new OptionError(["sentinel"], "has a username or password that is not a text. Put it in quotes.");
+  }
+  const login = {
+    username,
+    password,
+    db: readWhole(options.db ?? 0, ["sentinel", "db"], 0, 2 ** 31),
+  } as Login;
+  const master = readName(options.name, ["sentinel", "name"]);
+  return { kind: "sentinel", endpoints, master, login, tls: readTls(tls, endpoints, false) };
+}
+
+export function readTarget({ url, cluster, sentinel, tls }: Record<string, unknown>): Target {
+  if (sentinel !== undefined) return readSentinel(sentinel, tls);
+  const endpoints = cluster === undefined ? [readUrl(url, ["url"])] : readUrls(cluster, ["cluster"]);
+  const [{ username, password, db }] = endpoints;
+  const kind = cluster === undefined ? "server" : "cluster";
+  return {
+    kind,
+    endpoints,
+    login: { username, password, db },
+    tls: readTls(tls, endpoints, kind === "server"),
+  };
+}

@@ -1,0 +1,21 @@
+import { block, issueTicket, judge, refund } from "../algorithms/judge.js";
+import type { StatePage } from "../algorithms/state.js";
+import type { Verdict } from "../decision.js";
+import { isCharge, isEdit, type Step, type Ticket, Verb } from "./store.js";
+
+/** Whether the step would leave something on a key that has no state. */
+export function createsState({ verb, counter, amount }: Step, commit: boolean): boolean {
+  return amount > 0 && (verb === Verb.Block || (isCharge(verb) && commit && amount <= counter.capacity));
+}
+
+/** Does to a key's state what the step's verb says. A charge is made only with `commit`. */
+export function runStep(page: StatePage, row: number, step: Step, now: number, commit: boolean): Verdict {
+  const { verb, counter, amount, ticket } = step;
+  if (verb === Verb.Refund) refund(page, row, counter, now, amount, ticket as Ticket);
+  else if (verb === Verb.Block) block(page, row, now, amount);
+  else if (verb === Verb.Reset) page.clear(row);
+  const verdict = judge(page, row, counter, now, isEdit(verb) ? 0 : amount, commit && isCharge(verb));
+  if (verb === Verb.Reserve && commit && amount > 0 && verdict.allowed)
+    issueTicket(page, row, ticket as Ticket);
+  return verdict;
+}
