@@ -6,6 +6,7 @@ export default defineConfig({
     exclude: ["**/node_modules/**"],
     globalSetup: "test/support/install-servers.js",
     setupFiles: "test/support/seed.js",
+    maxConcurrency: 12,
     testTimeout: 60_000,
     hookTimeout: 60_000,
   },

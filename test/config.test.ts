@@ -8,6 +8,9 @@ import { parse } from "yaml";
 import { rateLimit } from "../src/adapters/fetch.js";
 import { loadPolicy } from "../src/config/index.js";
 import { readPolicy } from "../src/policy/read-policy.js";
+import { hazelcastStore } from "../src/stores/hazelcast/index.js";
+import { memcachedStore } from "../src/stores/memcached/index.js";
+import { redisStore } from "../src/stores/redis/index.js";
 import { freePort } from "./support/server-process.js";
 
 const folder = mkdtempSync(join(tmpdir(), "headgate-config-"));
@@ -99,7 +102,7 @@ test.each([
   [CLEAN.replace("    cost", "\tcost"), /:6: this is not valid YAML or JSON/],
   [CLEAN.replace("shop", "${NAME}"), /:1: the environment variable NAME is unset or empty\. Set it/],
   [CLEAN.replace("name: shop", "store: redis://127.0.0.1:1"), /:1: name is missing\. A shared store/],
-  [`${CLEAN}store: mysql://root:secret@db`, /^(?!.*secret).*:9: store is not a Redis URL/],
+  [`${CLEAN}store: mysql://root:secret@db`, /^(?!.*secret).*:9: store is not a store's URL/],
   [`${CLEAN}---\nname: b`, /:9: a second document/],
   ["rules:\n  name: a\n  limits: 1/s", /:1: rules is an object\. Give a list of rules/],
   ["limits: 1/s\nmatch: *all", /Quote any value that starts with \*/],
@@ -115,6 +118,26 @@ test.each([
   ],
 ])("a bad file is refused with its line and the mend: %#", async (content, message) => {
   await expect(load(content)).rejects.toThrow(message);
+});
+
+test.each([
+  [
+    "memcached://127.0.0.1,LOCALHOST:11212",
+    () => memcachedStore({ servers: ["localhost:11212", "127.0.0.1:11211"] }),
+  ],
+  [
+    "hazelcast://127.0.0.1:5702/shop",
+    () => hazelcastStore({ members: ["127.0.0.1:5702"], clusterName: "shop" }),
+  ],
+  [
+    '{ cluster: ["redis://127.0.0.1"], prefix: p }',
+    () => redisStore({ cluster: ["redis://127.0.0.1:6379"], prefix: "p" }),
+  ],
+])("store: %s", async (text, expected) => {
+  expect((await load(`${CLEAN}store: ${text}`)).store).toHaveProperty(
+    "address",
+    expected().address ?? "none",
+  );
 });
 
 test("a missing file is named", async () => {

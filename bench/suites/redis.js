@@ -6,7 +6,7 @@ import { freePort } from "../../test/support/server-process.js";
 import { timesFastest } from "../support/compare.js";
 import { addresses, throughput } from "../support/load.js";
 
-const LIMIT = 1e9;
+export const LIMIT = 1e9;
 
 const PEERS = {
   async "rate-limiter-flexible"(client, keyPrefix) {
@@ -27,19 +27,23 @@ const IN_MEMORY = "headgate in memory";
 const PIPELINED = ", auto-pipelining";
 const peers = Object.keys(PEERS).flatMap((peer) => [peer, peer + PIPELINED]);
 
-async function checkOf(name, { url, cluster, down }) {
+/** Headgate's `check`. The timeout is long, and an outage ends the run: degraded checks must not pass for the store's. */
+export async function checkOn(store, options) {
   const { createLimiter } = await import("headgate");
-  const limits = `${LIMIT}/minute`;
-  if (name === IN_MEMORY) return createLimiter({ limits }).check;
-  if (name !== "headgate") {
-    const options = { enableAutoPipelining: name.endsWith(PIPELINED) };
-    const client = cluster ? new Cluster(cluster, options) : new Redis(url, options);
-    return PEERS[name.replace(PIPELINED, "")](client, `peer${peers.indexOf(name)}`);
+  const onEvent = ({ message }) => process.exit(console.error(message) ?? 1);
+  return createLimiter({ name: "api", store, limits: `${LIMIT}/minute`, timeout: "10s", onEvent, ...options })
+    .check;
+}
+
+async function checkOf(name, { url, cluster, down }) {
+  if (name === IN_MEMORY) return checkOn(undefined);
+  if (name === "headgate") {
+    const { redisStore } = await import("headgate/redis");
+    return checkOn(redisStore({ url, cluster }), down && { onEvent() {} });
   }
-  // Degraded checks must not pass for Redis's.
-  const onEvent = ({ message }) => down || process.exit(console.error(message) ?? 1);
-  const { redisStore } = await import("headgate/redis");
-  return createLimiter({ name: "api", store: redisStore({ url, cluster }), limits, onEvent }).check;
+  const options = { enableAutoPipelining: name.endsWith(PIPELINED) };
+  const client = cluster ? new Cluster(cluster, options) : new Redis(url, options);
+  return PEERS[name.replace(PIPELINED, "")](client, `peer${peers.indexOf(name)}`);
 }
 
 export async function prepare(name, settings) {

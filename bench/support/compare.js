@@ -45,7 +45,7 @@ async function measureGeneration(suite, scenario, settings, figures) {
 
 async function measure(suite, scenario) {
   const figures = new Map(scenario.contenders.map((name) => [name, []]));
-  for (let generation = 0; generation < GENERATIONS; generation++) {
+  for (let generation = 0; generation < (scenario.generations ?? GENERATIONS); generation++) {
     const servers = await scenario.start?.();
     const settings = { ...scenario.settings, ...servers?.settings };
     await measureGeneration(suite, scenario, settings, figures).finally(servers?.stop);

@@ -9,14 +9,14 @@ export function addresses(count) {
 }
 
 /** Calls a second of an asynchronous `check`, with a steady number in flight. */
-export async function throughput(check, keys, inFlight) {
+export async function throughput(check, keys, inFlight, runMs = RUN_MS) {
   let calls = 0;
   let running = true;
   const start = performance.now();
   async function caller() {
     while (running) {
       await check(keys[calls++ % keys.length]);
-      if (calls % 256 === 0 && performance.now() - start > RUN_MS) running = false;
+      if (calls % 16 === 0 && performance.now() - start > runMs) running = false;
     }
   }
   await Promise.all(Array.from({ length: inFlight }, caller));

@@ -48,33 +48,36 @@ export function fits(page: StatePage, row: number, rate: Rate, now: number, cost
   return (cost <= left || cost === 0) && !isBlocked(page, row, now);
 }
 
-/** Every case but the common one, which `judge` keeps short enough for V8 to inline. */
-function judgeFully(
+/** `judge` in full. A charge is stamped `spendAt`, which is later than `now` where the time is in doubt. */
+export function judgeAt(
   page: StatePage,
   row: number,
   rate: Rate,
   now: number,
   cost: number,
   commit: boolean,
-  left: number,
+  spendAt: number,
 ): Verdict {
   const { algorithm, capacity } = rate;
+  const left = Math.max(0, capacity - algorithm.spent(page, row, rate, now));
   const blockedUntil = page.cells[row * Cell.Count + Cell.BlockedUntil];
-  let resetMs = until(expiresAt(page, row, rate), now);
+  const resetMs = until(expiresAt(page, row, rate), now);
   if (cost > left || blockedUntil > now) {
-    const fitsAt =
-      cost > capacity ? Infinity : cost > left ? algorithm.drainedAt(page, row, rate, capacity - cost) : now;
+    let fitsAt = cost > capacity ? Infinity : now;
+    if (cost > left && cost <= capacity) fitsAt = algorithm.drainedAt(page, row, rate, capacity - cost);
     if (blockedUntil > now)
       return new Verdict(rate, "blocked", 0, resetMs, Math.max(fitsAt, blockedUntil) - now);
     return new Verdict(rate, cost > capacity ? "too-costly" : "limit", left, resetMs, fitsAt - now);
   }
   const delayMs = rate.queues && cost > 0 ? resetMs : 0;
   if (!commit || cost === 0) return new Verdict(rate, "ok", left, resetMs, delayMs);
-  resetMs = algorithm.spend(page, row, rate, now, cost) - now;
-  return new Verdict(rate, "ok", left - cost, resetMs, delayMs);
+  return new Verdict(rate, "ok", left - cost, algorithm.spend(page, row, rate, spendAt, cost) - now, delayMs);
 }
 
-/** Says whether the cost passes under one limit, and with `commit` spends it if it does. */
+/**
+ * Says whether the cost passes under one limit, and with `commit` spends it if it does. It takes the
+ * common case by itself, which keeps it short enough for V8 to inline.
+ */
 export function judge(
   page: StatePage,
   row: number,
@@ -94,5 +97,5 @@ export function judge(
   ) {
     return new Verdict(rate, "ok", left - cost, algorithm.spend(page, row, rate, now, cost) - now, 0);
   }
-  return judgeFully(page, row, rate, now, cost, commit, Math.max(left, 0));
+  return judgeAt(page, row, rate, now, cost, commit, now);
 }

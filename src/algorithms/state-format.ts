@@ -1,3 +1,5 @@
+import type { Rate } from "./algorithm.js";
+import { log } from "./log.js";
 import { Cell, StatePage } from "./state.js";
 
 // A stored state is a log's older entries, then a summary. With the summary last, one write in place
@@ -22,4 +24,30 @@ export function decodeState(bytes: Buffer): StatePage {
   for (let offset = firstLive; offset < summaryAt; offset += 8) history.push(bytes.readDoubleLE(offset));
   if (history.length > 1) page.setHistory(0, history);
   return page;
+}
+
+/** Writes row 0 of the page, without its expired entries. */
+export function encodeState(page: StatePage, keptUntil: number): Buffer {
+  const history = page.history(0) ?? [1];
+  const bytes = Buffer.allocUnsafe(8 * (history.length - history[0]) + SUMMARY.bytes);
+  let at = 0;
+  for (let index = history[0]; index < history.length; index++) at = bytes.writeDoubleLE(history[index], at);
+  for (let cell = 0; cell < Cell.Count; cell++) at = bytes.writeDoubleLE(page.cells[cell], at);
+  at = bytes.writeDoubleLE(page.generation(0), at);
+  at = bytes.writeDoubleLE(keptUntil, at);
+  bytes.writeUInt8(FORMAT_VERSION, bytes.writeUInt32LE(0, at));
+  return bytes;
+}
+
+export function isReadable(bytes: Buffer): boolean {
+  const entryBytes = bytes.length - SUMMARY.bytes;
+  return entryBytes >= 0 && entryBytes % ENTRY.bytes === 0 && bytes.at(-1) === FORMAT_VERSION;
+}
+
+/** The size that a key's state can reach under this rate. */
+export function maxStoredBytes({ algorithm, limit, perMs, sliceMs }: Rate): number {
+  return (
+    SUMMARY.bytes +
+    (algorithm.code === log.code ? Math.min(limit, Math.ceil(perMs / sliceMs)) * ENTRY.bytes : 0)
+  );
 }

@@ -2,15 +2,40 @@ import { OptionError } from "../options/option-error.js";
 import type { Store } from "../stores/store.js";
 import type { PolicyFile } from "./schema.js";
 
+type StoreOptions = Exclude<PolicyFile["store"], string | undefined>;
+
+/** Each store's code is loaded only if a file names it. */
+async function createStore(options: StoreOptions): Promise<Store> {
+  const { url = "", ...rest } = options;
+  const [, scheme, hosts, path] = /^(memcached|hazelcast):\/\/([^/]*)\/?(.*)$/is.exec(url.trim()) ?? [];
+  if (scheme === undefined) {
+    if (url && !/^\s*rediss?:/i.test(url)) {
+      throw new OptionError(
+        ["url"],
+        "is not a store's URL. Start it with redis://, rediss://, memcached:// or hazelcast://.",
+      );
+    }
+    return (await import("../stores/redis/index.js")).redisStore(options as { url: string });
+  }
+  if (scheme.toLowerCase() === "hazelcast") {
+    const { hazelcastStore } = await import("../stores/hazelcast/index.js");
+    return hazelcastStore({ ...rest, members: hosts.split(","), clusterName: path || undefined });
+  }
+  if (path)
+    throw new OptionError(["url"], "has a path. Write it as memcached://host:11211,other-host:11211.");
+  return (await import("../stores/memcached/index.js")).memcachedStore({
+    ...rest,
+    servers: hosts.split(","),
+  });
+}
+
 /** Makes the store that a file names. It connects only once a middleware uses it. */
 export async function openStore(setting: PolicyFile["store"]): Promise<Store | undefined> {
   if (setting === undefined || (typeof setting === "string" && /^(memory(:\/\/)?)?$/i.test(setting.trim()))) {
     return undefined;
   }
-  const options = typeof setting === "string" ? { url: setting } : setting;
-  const { redisStore } = await import("../stores/redis/index.js");
   try {
-    return redisStore(options as { url: string });
+    return await createStore(typeof setting === "string" ? { url: setting } : setting);
   } catch (error) {
     if (!(error instanceof OptionError)) throw error;
     throw new OptionError(typeof setting === "string" ? ["store"] : ["store", ...error.place], error.problem);

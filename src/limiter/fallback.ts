@@ -74,7 +74,7 @@ export class Fallback {
       }
       const spent = own.capacity - remaining + memory.spent(own, key);
       // A log's spending is all back a period after its latest charge.
-      const agoMs = counter.algorithm === log ? Math.max(0, counter.perMs - resetMs) : 0;
+      const agoMs = counter.algorithm.code === log.code ? Math.max(0, counter.perMs - resetMs) : 0;
       memory.overwrite(seen, key, spent, agoMs, reason === "blocked" ? Math.min(retryAfterMs, resetMs) : 0);
     }
   }

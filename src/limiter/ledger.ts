@@ -39,17 +39,15 @@ export class Ledger {
   readonly #fallback: Fallback | undefined;
   /** Lists that span several groups and are under way. Each needs the store until its last call. */
   readonly #spanning = new Set<Promise<unknown>>();
-  #detach: () => Promise<void>;
+  #detach: (() => Promise<void>) | undefined;
 
-  /** Attaches to the store, so make it after every other option has been read. */
   constructor(private readonly settings: LedgerSettings) {
-    const { name, store, timeoutMs } = settings;
+    const { name, store } = settings;
     assertNamedIfShared(settings);
     this.report = eventReporter(settings.onEvent);
     this.store = store ?? memoryStore();
     this.#idPrefix = name === undefined ? `$${++unnamedLedgers}` : encodeURIComponent(name);
     this.#fallback = this.store.shared ? new Fallback() : undefined;
-    this.#detach = this.store.attach({ report: this.report, timeoutMs });
     if (!store) tellClusterWorkerOnce(this.report);
   }
 
@@ -87,8 +85,11 @@ export class Ledger {
     return work.finally(() => this.#spanning.delete(work)).then((verdicts) => finish(verdicts, steps));
   }
 
-  /** An update may leave out the name and the store, or repeat them. Changing either would lose the counts. */
-  update({ name = this.settings.name, store = this.store, timeoutMs }: LedgerSettings): void {
+  /**
+   * Starts to use the store, or carries on with new settings. Call it once nothing else can be refused.
+   * New settings may leave out the name and the store, or repeat them: changing either would lose the counts.
+   */
+  attach({ name = this.settings.name, store = this.store, timeoutMs }: LedgerSettings): void {
     if (this.closed) throw closedError("limiter");
     const sameStore =
       store === this.store || (store.address !== undefined && store.address === this.store.address);
@@ -100,13 +101,13 @@ export class Ledger {
     }
     const detachEarlier = this.#detach;
     this.#detach = this.store.attach({ report: this.report, timeoutMs });
-    void detachEarlier();
+    void detachEarlier?.();
   }
 
   async close(): Promise<void> {
     this.closed = true;
     await Promise.allSettled(this.#spanning);
-    await this.#detach();
+    await this.#detach?.();
     this.#fallback?.release();
     if (!this.settings.store) await this.store.close();
   }

@@ -54,6 +54,7 @@ export function createLimiter(options: LimiterOptions): MemoryLimiter {
   const settings = readLedgerOptions(options);
   const ledger = new Ledger(settings);
   const counters = limits.map((limit) => ledger.open(limit, settings.failure));
+  ledger.attach(settings);
   const reader = new StepReader(counters);
   const memory = ledger.store instanceof MemoryStore ? ledger.store : undefined;
   const lone = memory && counters.length === 1 ? (counters[0] as MemoryCounter) : undefined;

@@ -31,6 +31,7 @@ export class Gate<Request, OnDenied> {
     const spec = readPolicy(policy, takesRouteRules);
     const ledger = new Ledger(spec.ledger);
     this.#policy = new OpenPolicy(spec, framework, ledger, new Notices(ledger.report));
+    ledger.attach(spec.ledger);
   }
 
   readonly controls: Controls<Policy<Request, OnDenied>> = {
@@ -38,7 +39,7 @@ export class Gate<Request, OnDenied> {
       const { framework, ledger, notices } = this.#policy;
       const next = new OpenPolicy(readPolicy(policy, this.takesRouteRules), framework, ledger, notices);
       for (const routeRules of this.#routeRules) next.open(routeRules);
-      ledger.update(next.spec.ledger);
+      ledger.attach(next.spec.ledger);
       this.#policy = next;
     },
     close: () => this.#policy.ledger.close(),

@@ -1,4 +1,4 @@
-import { block, issueTicket, judge, refund } from "../algorithms/judge.js";
+import { block, issueTicket, judgeAt, refund } from "../algorithms/judge.js";
 import type { StatePage } from "../algorithms/state.js";
 import type { Verdict } from "../decision.js";
 import { isCharge, isEdit, type Step, type Ticket, Verb } from "./store.js";
@@ -9,12 +9,27 @@ export function createsState({ verb, counter, amount }: Step, commit: boolean): 
 }
 
 /** Does to a key's state what the step's verb says. A charge is made only with `commit`. */
-export function runStep(page: StatePage, row: number, step: Step, now: number, commit: boolean): Verdict {
+export function runStep(
+  page: StatePage,
+  row: number,
+  step: Step,
+  now: number,
+  commit: boolean,
+  spendAt = now,
+): Verdict {
   const { verb, counter, amount, ticket } = step;
   if (verb === Verb.Refund) refund(page, row, counter, now, amount, ticket as Ticket);
-  else if (verb === Verb.Block) block(page, row, now, amount);
+  else if (verb === Verb.Block) block(page, row, spendAt, amount);
   else if (verb === Verb.Reset) page.clear(row);
-  const verdict = judge(page, row, counter, now, isEdit(verb) ? 0 : amount, commit && isCharge(verb));
+  const verdict = judgeAt(
+    page,
+    row,
+    counter,
+    now,
+    isEdit(verb) ? 0 : amount,
+    commit && isCharge(verb),
+    spendAt,
+  );
   if (verb === Verb.Reserve && commit && amount > 0 && verdict.allowed)
     issueTicket(page, row, ticket as Ticket);
   return verdict;

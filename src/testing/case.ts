@@ -6,7 +6,7 @@ import type { LimitOptions, LimitsInput } from "../options/limit.js";
 
 /** Makes a limiter on the store under test. Those of one case share their counts unless named apart. */
 export type Setting = (limits: LimitsInput, name?: string) => Limiter;
-export type Case = [name: string, body: (limiter: Setting) => Promise<void>];
+export type Case = [name: string, body: (limiter: Setting, clockDoubtMs: number) => Promise<void>];
 
 const RATE_ALGORITHMS: AlgorithmName[] = [
   "sliding-window",
@@ -22,14 +22,14 @@ export type Sized = (size: number, more?: Partial<LimitOptions>) => LimitOptions
 
 export function forEachAlgorithm(
   name: string,
-  body: (limiter: Setting, sized: Sized) => Promise<void>,
+  body: (limiter: Setting, sized: Sized, clockDoubtMs: number) => Promise<void>,
 ): Case[] {
   return RATE_ALGORITHMS.map((algorithm) => {
     const sized: Sized = (limit, more) => {
       const burst = algorithm === "leaky-bucket" ? Math.max(0, limit - 1) : undefined;
       return { algorithm, limit, burst, per: "36500d", ...more };
     };
-    return [`${algorithm}: ${name}`, (limiter) => body(limiter, sized)];
+    return [`${algorithm}: ${name}`, (limiter, clockDoubtMs) => body(limiter, sized, clockDoubtMs)];
   });
 }
 

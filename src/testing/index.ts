@@ -14,10 +14,19 @@ export interface ConformanceTest {
   run(): Promise<void>;
 }
 
+export interface ConformanceOptions {
+  /** By how much the store may overstate a wait because it is unsure of the time. Default: 0. */
+  clockDoubtMs?: number;
+}
+
 /** Long enough that a busy machine is not taken for a failed store. */
 const PATIENCE = "10s";
 
-async function runCase(body: Case[1], createStore: () => Store | Promise<Store>): Promise<void> {
+async function runCase(
+  body: Case[1],
+  createStore: () => Store | Promise<Store>,
+  clockDoubtMs: number,
+): Promise<void> {
   const store = await createStore();
   const runId = randomUUID();
   const limiters: Limiter[] = [];
@@ -29,7 +38,7 @@ async function runCase(body: Case[1], createStore: () => Store | Promise<Store>)
   };
   try {
     // A store that is down must not pass on the strength of the limiter's fallback.
-    await body(limiter).finally(() => deepStrictEqual(problems, []));
+    await body(limiter, clockDoubtMs).finally(() => deepStrictEqual(problems, []));
   } finally {
     await Promise.all(limiters.map((made) => made.close()));
     await store.close();
@@ -43,9 +52,12 @@ async function runCase(body: Case[1], createStore: () => Store | Promise<Store>)
  * @example
  * for (const { name, run } of conformanceTests(() => redisStore({ url }))) test(name, run);
  */
-export function conformanceTests(createStore: () => Store | Promise<Store>): ConformanceTest[] {
+export function conformanceTests(
+  createStore: () => Store | Promise<Store>,
+  { clockDoubtMs = 0 }: ConformanceOptions = {},
+): ConformanceTest[] {
   return [...countingCases, ...verbCases, ...timingCases].map(([name, body]) => ({
     name,
-    run: () => runCase(body, createStore),
+    run: () => runCase(body, createStore, clockDoubtMs),
   }));
 }

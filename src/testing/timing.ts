@@ -19,16 +19,20 @@ async function spendUntilDenied({ check }: Limiter): Promise<{ denial: Decision;
 }
 
 export const timingCases: Case[] = [
-  ...forEachAlgorithm("a retry passes after retryAfterMs and not before", async (limiter, sized) => {
-    const subject = limiter(sized(2, { per: "200ms" }));
-    const { denial, askedAt } = await spendUntilDenied(subject);
-    const answeredAt = performance.now();
-    await sleep(denial.retryAfterMs / 2);
-    const early = await subject.peek("a");
-    if (performance.now() + ROUNDING_MS < askedAt + denial.retryAfterMs) assertHas(early, { allowed: false });
-    await sleep(Math.max(0, answeredAt + denial.retryAfterMs + ROUNDING_MS - performance.now()));
-    assertHas(await subject.check("a"), { allowed: true });
-  }),
+  ...forEachAlgorithm(
+    "a retry passes after retryAfterMs and not before",
+    async (limiter, sized, clockDoubtMs) => {
+      const subject = limiter(sized(2, { per: "200ms" }));
+      const { denial, askedAt } = await spendUntilDenied(subject);
+      const answeredAt = performance.now();
+      await sleep(denial.retryAfterMs / 2);
+      const early = await subject.peek("a");
+      if (performance.now() + ROUNDING_MS + clockDoubtMs < askedAt + denial.retryAfterMs)
+        assertHas(early, { allowed: false });
+      await sleep(Math.max(0, answeredAt + denial.retryAfterMs + ROUNDING_MS - performance.now()));
+      assertHas(await subject.check("a"), { allowed: true });
+    },
+  ),
 
   ...forEachAlgorithm("everything is back after resetMs", async (limiter, sized) => {
     const { check, peek } = limiter(sized(2, { per: "100ms" }));

@@ -18,7 +18,7 @@ export const verbCases: Case[] = [
     const blocked = await check("a");
     assertHas(blocked, { allowed: false, reason: "blocked", remaining: 0 });
     ok(
-      blocked.retryAfterMs > 3_500_000 && blocked.retryAfterMs <= 3_602_000,
+      blocked.retryAfterMs > 3_500_000 && blocked.retryAfterMs <= 3_605_000,
       `waits ${blocked.retryAfterMs} ms`,
     );
     assertHas(await check("b"), { allowed: true });

@@ -4,11 +4,11 @@ import { atOnce, countAllowed } from "../../src/testing/case.js";
 import { ALGORITHMS } from "../support/arbitraries.js";
 import { FRAMEWORKS } from "../support/frameworks.js";
 import { connected, watchedLimiter } from "../support/outage.js";
-import { until } from "../support/redis-groups.js";
 import { hasRedis, startRedis } from "../support/redis-server.js";
 import { runProgram } from "../support/run-program.js";
 import { serve } from "../support/serve.js";
 import { freePort } from "../support/server-process.js";
+import { until } from "../support/until.js";
 
 const absentUrl = async () => `redis://127.0.0.1:${await freePort()}`;
 const withoutStore = async (options) => watchedLimiter(redisStore({ url: await absentUrl() }), options);

@@ -8,9 +8,10 @@ import { atOnce, countAllowed } from "../../src/testing/case.js";
 import { conformanceTests } from "../../src/testing/index.js";
 import { connected, expectToRideOut, underLoad, watchedLimiter } from "../support/outage.js";
 import { race } from "../support/race.js";
-import { startCluster, until } from "../support/redis-groups.js";
+import { startCluster } from "../support/redis-groups.js";
 import { hasRedis } from "../support/redis-server.js";
 import { runProgram } from "../support/run-program.js";
+import { until } from "../support/until.js";
 
 const limits = "1,000,000/hour";
 const KEYS = Array.from({ length: 200 }, (_, index) => `key${index}`);
@@ -50,9 +51,9 @@ describe.skipIf(!hasRedis)("a healthy cluster (needs redis-server)", () => {
       expect(await cluster.nodes[0].admin.cluster("KEYSLOT", `{${tag}}`)).toBe(slot);
     expect(["a", "user:42", "203.0.113.7"].map(slotOf)).toMatchInlineSnapshot(`
       [
-        9990,
-        9471,
-        3333,
+        3603,
+        2562,
+        6658,
       ]
     `);
   });

@@ -10,11 +10,12 @@ import { atOnce } from "../../src/testing/case.js";
 import { conformanceTests } from "../../src/testing/index.js";
 import { connected, expectToRideOut, underLoad, watchedLimiter } from "../support/outage.js";
 import { isInstalled } from "../support/programs.js";
-import { startSentinel, until } from "../support/redis-groups.js";
+import { startSentinel } from "../support/redis-groups.js";
 import { hasRedis, startRedis } from "../support/redis-server.js";
 import { runProgram } from "../support/run-program.js";
 import { freePort, temporaryFolder } from "../support/server-process.js";
 import { startRelay } from "../support/tcp-relay.js";
+import { until } from "../support/until.js";
 
 const limits = "1,000,000/hour";
 const quiet = (client) => client.on("error", () => {});

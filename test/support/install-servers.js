@@ -1,4 +1,5 @@
 import { installIfStale } from "../../scripts/install.js";
+import { FETCH_COMMAND, fetchHazelcast } from "./hazelcast-server.js";
 import { ensureInstalled, installCommand, PACKAGES } from "./programs.js";
 
 function missing(what, command) {
@@ -10,6 +11,11 @@ function missing(what, command) {
 export default function installServers() {
   for (const program of Object.keys(PACKAGES)) {
     if (!ensureInstalled(program)) missing(program, installCommand(program));
+  }
+  try {
+    fetchHazelcast();
+  } catch {
+    missing("Hazelcast's jar", FETCH_COMMAND);
   }
   try {
     installIfStale(new URL("../runtimes/", import.meta.url));

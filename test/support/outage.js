@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished } from "vitest";
 import { createLimiter } from "../../src/index.js";
-import { until } from "./redis-groups.js";
+import { until } from "./until.js";
 
 /** A limiter that closes with the test, and the events that it has reported. */
 export function watchedLimiter(store, options) {
@@ -56,7 +56,7 @@ export function underLoad(limiter) {
  * Breaks the store under load and mends it. No check may throw or take long, the outage is reported once,
  * and shared counting is back within 2 s of `mend` resolving. Returns the message of the outage.
  */
-export async function expectToRideOut(limiter, { fault, mend = () => {}, outageMs = 700 }) {
+export async function expectToRideOut(limiter, { fault, mend = () => {}, outageMs = 700, timeoutMs = 250 }) {
   const load = underLoad(limiter);
   await until(() => load.calls > 50);
   await fault();
@@ -65,12 +65,12 @@ export async function expectToRideOut(limiter, { fault, mend = () => {}, outageM
   await mend();
   const mendedAt = performance.now();
   await until(() => limiter.types().includes("store-up"));
-  expect(performance.now() - mendedAt).toBeLessThan(2000);
+  expect(performance.now() - mendedAt).toBeLessThan(1750 + timeoutMs);
   await until(() => load.sharedInARow > 400);
   await load.stop();
   expect(load.errors).toEqual([]);
-  // The timeout is 250 ms. The rest is room for a busy machine.
-  expect(load.slowestMs).toBeLessThan(1000);
+  // The rest is room for a busy machine.
+  expect(load.slowestMs).toBeLessThan(timeoutMs + 750);
   expect(limiter.types()).toEqual(["store-down", "store-up"]);
   return limiter.events[0].message;
 }

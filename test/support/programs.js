@@ -1,7 +1,13 @@
 import { spawnSync } from "node:child_process";
 
 /** The programs that tests run, each with its Debian package. */
-export const PACKAGES = { "redis-server": "redis-server", openssl: "openssl" };
+export const PACKAGES = {
+  "redis-server": "redis-server",
+  memcached: "memcached",
+  java: "openjdk-17-jre-headless",
+  curl: "curl",
+  openssl: "openssl",
+};
 
 export const isInstalled = (program) => spawnSync("sh", ["-c", 'command -v "$0"', program]).status === 0;
 

@@ -1,16 +1,9 @@
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { startRedis } from "./redis-server.js";
 import { freePort, onFreePort } from "./server-process.js";
-
-/** Waits until `holds`, for 30 s at most. */
-export async function until(holds) {
-  for (const giveUpAt = Date.now() + 30_000; !(await holds()); await sleep(20)) {
-    if (Date.now() > giveUpAt) throw new Error(`Still not so after 30 s: ${holds}`);
-  }
-}
+import { until } from "./until.js";
 
 const FAST_SYNC = ["--repl-diskless-sync-delay", "0"];
 const isSynced = async (replica) => /master_link_status:up/.test(await replica.admin.info("replication"));

@@ -1,5 +1,4 @@
-import { log } from "../../algorithms/log.js";
-import { ENTRY } from "../../algorithms/state-format.js";
+import { maxStoredBytes } from "../../algorithms/state-format.js";
 import { keyHash } from "../key-hash.js";
 import type { Driver } from "../shared/lane.js";
 import type { Step } from "../store.js";
@@ -30,9 +29,8 @@ export function redisDriver({ prefix, cluster, address, connect }: RedisSettings
 
     open(counter) {
       const { algorithm, queues, limit, perMs, capacity, sliceMs } = counter;
-      const entries = algorithm === log ? Math.min(limit, perMs / sliceMs) : 0;
       const rateText = [algorithm.code, Number(queues), limit, perMs, capacity, sliceMs].join();
-      return { ...counter, rateText, long: entries * ENTRY.bytes >= LONG_VALUE_BYTES };
+      return { ...counter, rateText, long: maxStoredBytes(counter) >= LONG_VALUE_BYTES };
     },
 
     connect(host) {

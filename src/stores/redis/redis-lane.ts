@@ -1,13 +1,11 @@
 import type { Lane, LaneHost, Task } from "../shared/lane.js";
+import { Liveness } from "../shared/liveness.js";
 import { Batch, type RedisCounter } from "./batch.js";
 import type { Connection } from "./connection.js";
 import { ScriptCaller } from "./script-caller.js";
 
 /** Further batches wait here, so that a burst's timeout runs from when Redis gets each. */
 const MAX_IN_FLIGHT = 32;
-/** A client passed in keeps what we gave up on, so probing pauses once it holds this many. */
-const MAX_UNANSWERED_PROBES = 8;
-const MIN_SILENCE_MS = 1000;
 const MOVING_SLOT = /TRYAGAIN|Too many Cluster redirections.*(?:MOVED|ASK)/;
 /** Errors that show the connection to be sound. */
 const PASSING_TROUBLE = /CLUSTERDOWN|^OOM|^BUSY|^LOADING|^MISCONF|^NOREPLICAS/;
@@ -29,9 +27,7 @@ export class RedisLane implements Lane<RedisCounter> {
   #flushScheduled = false;
   /** Whether the last check came alone, in which case the next is sent without waiting for the turn to end. */
   #quiet = true;
-  /** The probes since Redis was last heard from, and the server that they went to. */
-  #probes = { count: 0, server: "", heardAt: 0 };
-  #reconnectedAt = 0;
+  readonly #liveness = new Liveness();
 
   constructor(
     private readonly host: LaneHost,
@@ -70,18 +66,9 @@ export class RedisLane implements Lane<RedisCounter> {
     this.#filling = undefined;
   }
 
-  /** A connection that has long been silent may be half open, or lead to a master that no longer is one. */
   recover(): boolean {
-    const now = performance.now();
-    const { heardAt } = this.#caller;
-    const silent =
-      now - Math.max(heardAt, this.#reconnectedAt) > Math.max(MIN_SILENCE_MS, 4 * this.host.timeoutMs);
-    if (silent) this.#reconnectedAt = now;
-    this.connection.recover(this.slot, silent);
-    const { server } = this;
-    if (this.#probes.server !== server || this.#probes.heardAt !== heardAt)
-      this.#probes = { count: 0, server, heardAt };
-    return this.#probes.count++ < MAX_UNANSWERED_PROBES;
+    this.connection.recover(this.slot, this.#liveness.needsReconnect(this.host.timeoutMs));
+    return this.#liveness.mayProbe(this.server);
   }
 
   /** An immediate runs once the poll phase is over, so requests from separate sockets share a batch. */
@@ -108,6 +95,7 @@ export class RedisLane implements Lane<RedisCounter> {
     this.#inFlight.push(batch);
     this.#caller.call(batch, this.host.timeoutMs).then(
       (reply) => {
+        this.#liveness.noteReply();
         if (reply === undefined || batch.settled) return;
         batch.settle(reply, this.host);
         this.#retire(batch);
@@ -125,9 +113,9 @@ export class RedisLane implements Lane<RedisCounter> {
   }
 
   #onError(batch: Batch, error: Error): void {
-    this.#probes.count = 0;
+    this.#liveness.noteError();
     const moving = MOVING_SLOT.test(error.message);
-    if (moving || PASSING_TROUBLE.test(error.message)) this.#caller.heardAt = performance.now();
+    if (moving || PASSING_TROUBLE.test(error.message)) this.#liveness.noteReply();
     if (batch.settled) return;
     if (!moving || batch.tasks.length === 1) {
       this.host.trip(this, explain(error), moving);

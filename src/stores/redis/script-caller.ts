@@ -16,8 +16,6 @@ const lacksScript = (error: unknown): boolean => (error as Error).message.starts
  * a short-lived marker key, which a second run returns.
  */
 export class ScriptCaller {
-  /** When a reply last came, in time or not. */
-  heardAt = performance.now();
   /** Redis's clock less `performance.now()`. Until it is known, every deadline is past. */
   #offsetMs: number | undefined;
   readonly #markerPrefix: string;
@@ -68,7 +66,7 @@ export class ScriptCaller {
       if (reply.length > CLOCK_BYTES) return reply;
       // It came late, yet its callers still wait: a clock moved, or this process stalled. Sending it again
       // is safe unless it may have run before, under a marker that has since expired.
-      if (markerMs && deadline && this.heardAt - sentAt >= markerMs)
+      if (markerMs && deadline && performance.now() - sentAt >= markerMs)
         throw new Error("a call was held up past its deadline");
     }
     return undefined;
@@ -77,7 +75,9 @@ export class ScriptCaller {
   /** Redis read its clock between the call and the reply. An estimate that fits that span is kept. */
   #learnTime(reply: Buffer, sentAt: number): void {
     const now = reply.readDoubleLE(0);
-    this.heardAt = performance.now();
-    this.#offsetMs = Math.min(now + 1 - sentAt, Math.max(now - this.heardAt, this.#offsetMs ?? -Infinity));
+    this.#offsetMs = Math.min(
+      now + 1 - sentAt,
+      Math.max(now - performance.now(), this.#offsetMs ?? -Infinity),
+    );
   }
 }

@@ -1,0 +1,49 @@
+/** A stored value, and whatever `swap` needs to tell whether it has changed since. */
+export interface CasItem<Version> {
+  value: Buffer;
+  version: Version;
+}
+
+/**
+ * One server of a compare-and-swap store. Keys are up to 250 printable ASCII characters with no spaces.
+ * A call that fails rejects, and is never sent again: Headgate brings the timeout and the breaker.
+ * Nothing here should keep an idle process alive.
+ */
+export interface CasServer<Version = unknown> {
+  read(key: string): Promise<CasItem<Version> | undefined>;
+  /**
+   * Stores the value if the key still has this version, or with `undefined` if it is still absent, and says
+   * whether it did. The key must then expire, and not before `ttlMs` have passed. `nowMs` is the server's time.
+   */
+  swap(
+    key: string,
+    version: Version | undefined,
+    value: Buffer,
+    ttlMs: number,
+    nowMs: number,
+  ): Promise<boolean>;
+  /** The server's clock in epoch milliseconds, rounded down to its resolution. */
+  time(): Promise<number>;
+  /** Drops the connection, if it may be half open. The next call makes another. */
+  reconnect?(): void;
+  /** Settles once the client's own code has loaded. Until then no timeout runs. */
+  readonly loaded?: Promise<unknown>;
+  close(): void | Promise<void>;
+}
+
+export interface CasStoreOptions<Version = unknown> {
+  /** For messages, such as "Memcached". */
+  label: string;
+  /** The names of the servers. Keys are spread over them by consistent hashing of these names. */
+  servers: readonly string[];
+  /** Called for each server when the first limiter starts to use the store. */
+  connect(server: string): CasServer<Version>;
+  /** 1 for a clock in milliseconds, 1000 for one in whole seconds. */
+  clockResolutionMs: number;
+  /** Limits whose state could outgrow this are refused at creation. */
+  maxValueBytes: number;
+  /** How many keys a probe writes. Use several if one server stands for many machines. Default: 1. */
+  probeKeys?: number;
+  /** Goes before every key. Default: `"headgate"`. */
+  prefix?: string;
+}

@@ -1,0 +1,106 @@
+const SYNC_INTERVAL_MS = 4000;
+const POLL_MS = 4;
+/** How far the two clocks may drift apart in a millisecond. Memcached's ticks come about 0.1% late. */
+const DRIFT = 0.002;
+/** Covers what the earliest time can lose between two syncs. */
+const SLACK_MS = 30;
+
+/**
+ * Follows a server's clock from this process, as a range that holds the true time. A clock that tells only
+ * whole seconds is pinned down to a few milliseconds by watching for the moment that it ticks.
+ */
+export class StoreClock {
+  /** Bounds on the server's clock less `performance.now()`, as of `#sampledAt`. */
+  #low = -Infinity;
+  #high = Infinity;
+  #sampledAt = 0;
+  /** The last time that the clock skipped a tick, and where it stood before. */
+  #skip = { at: -Infinity, low: 0 };
+  #sampling: Promise<void> | undefined;
+  #timer: ReturnType<typeof setTimeout> | undefined;
+  #stopped = false;
+
+  constructor(
+    private readonly read: () => Promise<number>,
+    private readonly resolutionMs: number,
+  ) {}
+
+  /** Whether the range is fresh enough to decide by. If not, wait for `sample`. */
+  get known(): boolean {
+    return this.#low > -Infinity && performance.now() - this.#sampledAt < 15 * SYNC_INTERVAL_MS;
+  }
+
+  /**
+   * No later than the server's time. Memcached now and then skips a second to catch up: for as long as a
+   * charge from before that can count under this period, the skipped second has not passed.
+   */
+  earliest(localNow: number, perMs: number): number {
+    const low = this.#low - (localNow - this.#sampledAt) * DRIFT;
+    const skipCounts = localNow - this.#skip.at < perMs + 2 * SYNC_INTERVAL_MS;
+    return Math.floor(localNow + (skipCounts ? Math.min(low, this.#skip.low) : low));
+  }
+
+  /** No earlier than the server's time. */
+  latest(localNow: number): number {
+    return Math.ceil(localNow + this.#high + (localNow - this.#sampledAt) * DRIFT);
+  }
+
+  /** What to add to a wait, so that `earliest` has surely come that far when it is over. */
+  marginMs(waitMs: number): number {
+    return SLACK_MS + Math.min(this.resolutionMs, Math.ceil(waitMs * DRIFT));
+  }
+
+  /** Reads the server's clock, and keeps doing so in the background from then on. */
+  sample(): Promise<void> {
+    this.#sampling ??= this.#sample();
+    return this.#sampling;
+  }
+
+  /** Gives up on a reading that may never come. */
+  abandon(): void {
+    this.#sampling = undefined;
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    clearTimeout(this.#timer);
+  }
+
+  async #sample(): Promise<void> {
+    const sentAt = performance.now();
+    let nextInMs = SYNC_INTERVAL_MS;
+    try {
+      const time = await this.read();
+      const now = performance.now();
+      this.#narrow(time - now, time + this.resolutionMs - sentAt, now);
+      nextInMs = this.#nextSampleIn(now, now - sentAt);
+    } finally {
+      this.#sampling = undefined;
+      clearTimeout(this.#timer);
+      // Checks report a server that fails.
+      if (!this.#stopped) this.#timer = setTimeout(() => this.sample().catch(() => {}), nextInMs).unref();
+    }
+  }
+
+  #narrow(low: number, high: number, now: number): void {
+    const drift = (now - this.#sampledAt) * DRIFT;
+    const [knownLow, knownHigh] = [this.#low - drift, this.#high + drift];
+    const agrees = low <= knownHigh && high >= knownLow;
+    if (low > knownHigh && low < knownHigh + 2 * this.resolutionMs) this.#skip = { at: now, low: knownLow };
+    // A tick that is merely late must not set the time back by a whole second.
+    const late = high < knownLow && high > knownLow - this.resolutionMs / 2;
+    this.#low = agrees ? Math.max(low, knownLow) : late ? Math.max(low, high - 4 * POLL_MS) : low;
+    this.#high = agrees ? Math.min(high, knownHigh) : high;
+    this.#sampledAt = now;
+  }
+
+  /** A reading tells something new only while the range straddles a tick. */
+  #nextSampleIn(now: number, roundTripMs: number): number {
+    const { resolutionMs } = this;
+    const widthMs = this.#high - this.#low;
+    const sinceTickMs = (now + this.#high) % resolutionMs;
+    if (widthMs <= 2 * (POLL_MS + roundTripMs) + 1)
+      return SYNC_INTERVAL_MS - sinceTickMs - SYNC_INTERVAL_MS * DRIFT;
+    return sinceTickMs < widthMs ? POLL_MS : resolutionMs - sinceTickMs;
+  }
+}

@@ -1,0 +1,85 @@
+import { readRecord } from "../../options/read.js";
+import { readHostPorts } from "../cas/host-port.js";
+import { type CasServer, casStore } from "../cas/index.js";
+import type { Store } from "../store.js";
+import { MetaClient, type Reply } from "./meta-client.js";
+
+export interface MemcachedStoreOptions {
+  /** Such as `["127.0.0.1:11211"]`. Every instance must spell them alike; the order does not matter. */
+  servers: readonly string[];
+  /** Goes before every key. Default: `"headgate"`. */
+  prefix?: string;
+}
+
+/** Memcached's default item size of 1 MiB, less room for the key and its own header. */
+const MAX_VALUE_BYTES = 1_000_000;
+/** Above this, Memcached reads an expiry as a Unix time. */
+const MAX_RELATIVE_SECONDS = 2_592_000;
+const MAX_UNIX_SECONDS = 2 ** 31 - 1;
+
+/** Memcached counts in ticks of a second, of which the first may be over at once and another be skipped. */
+function expiryOf(ttlMs: number, nowMs: number): number {
+  const seconds = Math.ceil(ttlMs / 1000) + 2;
+  return seconds <= MAX_RELATIVE_SECONDS
+    ? seconds
+    : Math.min(MAX_UNIX_SECONDS, Math.ceil(nowMs / 1000) + seconds);
+}
+
+function unexpected({ line }: Reply): Error {
+  return new Error(
+    `it answered ${JSON.stringify(line.slice(0, 100))}. Headgate needs Memcached 1.6 or later, with CAS on`,
+  );
+}
+
+function connect(server: string): CasServer<string> {
+  let client: MetaClient | undefined;
+  const call = (command: string): Promise<Reply> => {
+    if (!client || client.closed) client = new MetaClient(server);
+    return client.call(command);
+  };
+  const close = (): void => client?.close();
+  return {
+    async read(key) {
+      const reply = await call(`mg ${key} v c`);
+      if (reply.line === "EN") return undefined;
+      const version = / c([1-9]\d*)/.exec(reply.line)?.[1];
+      if (!version || !reply.data) throw unexpected(reply);
+      return { value: reply.data, version };
+    },
+    async swap(key, version, value, ttlMs, nowMs) {
+      const condition = version === undefined ? "ME" : `C${version}`;
+      const reply = await call(
+        `ms ${key} ${value.length} T${expiryOf(ttlMs, nowMs)} ${condition}\r\n${value.toString("latin1")}`,
+      );
+      if (!/^(?:HD|EX|NS|NF)/.test(reply.line)) throw unexpected(reply);
+      return reply.line.startsWith("HD");
+    },
+    async time() {
+      const reply = await call("stats");
+      const seconds = /^STAT time (\d+)/m.exec(String(reply.data))?.[1];
+      if (!seconds) throw unexpected(reply);
+      return Number(seconds) * 1000;
+    },
+    reconnect: close,
+    close,
+  };
+}
+
+/**
+ * A store that shares counts between processes through Memcached.
+ *
+ * @example
+ * const store = memcachedStore({ servers: ["127.0.0.1:11211"] });
+ */
+export function memcachedStore(options: MemcachedStoreOptions): Store {
+  const { prefix } = readRecord(options, [], ["servers", "prefix"]) as Partial<MemcachedStoreOptions>;
+  const servers = readHostPorts(options.servers, ["servers"], 11211);
+  const settings = {
+    label: "Memcached",
+    servers,
+    prefix,
+    clockResolutionMs: 1000,
+    maxValueBytes: MAX_VALUE_BYTES,
+  };
+  return casStore({ ...settings, connect }, JSON.stringify(["memcached", prefix, servers.toSorted()]));
+}
