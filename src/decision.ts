@@ -70,13 +70,18 @@ export class Verdict implements Decision {
   }
 }
 
-class JointVerdict extends Verdict {
+/** The decision that the verdicts of a request's limits come to. */
+export class JointVerdict extends Verdict {
   readonly #parts: Verdict[];
 
-  constructor(parts: Verdict[], deciding: Verdict, waitMs: number) {
-    super(deciding, deciding.reason, deciding.remaining, deciding.resetMs, waitMs);
+  constructor(parts: Verdict[]) {
+    const deciding = parts[decidingIndex(parts)];
+    super(deciding, deciding.reason, deciding.remaining, deciding.resetMs, deciding.retryAfterMs);
     this.#parts = parts;
-    this.degraded = parts.some((part) => part.degraded);
+    for (const part of parts) {
+      if (deciding.allowed && part.delayMs > this.delayMs) this.delayMs = part.delayMs;
+      this.degraded ||= part.degraded;
+    }
   }
 
   override get limits(): LimitStatus[] {
@@ -105,9 +110,5 @@ export function decidingIndex(verdicts: Verdict[]): number {
 
 /** Makes one decision of the verdicts of a request's limits. */
 export function combine(verdicts: Verdict[]): Verdict {
-  if (verdicts.length === 1) return verdicts[0];
-  const deciding = verdicts[decidingIndex(verdicts)];
-  let delayMs = 0;
-  for (const verdict of verdicts) delayMs = Math.max(delayMs, verdict.delayMs);
-  return new JointVerdict(verdicts, deciding, deciding.allowed ? delayMs : deciding.retryAfterMs);
+  return verdicts.length === 1 ? verdicts[0] : new JointVerdict(verdicts);
 }

@@ -1,9 +1,17 @@
+import type { Decision } from "./decision.js";
+
 /** Something that an operator should know. `message` says it in one line. */
 export type HeadgateEvent =
   /** A shared store has failed, or is whole again. Once for each change. `server` is the one that showed it. */
   | { type: "store-down" | "store-up"; message: string; server: string }
   /** A key in a shared store holds something that this release cannot read. Once. */
   | { type: "store-unreadable"; message: string }
+  /** `adaptive` has changed the part of each limit that is in force. */
+  | { type: "limits-adjusted"; message: string; factor: number; load: number }
+  /** A shadow rule would have denied a request. `key` is as the store has it. */
+  | { type: "shadow-denied"; message: string; rule: string; key: string; decision: Decision }
+  /** One of the user's functions failed where no request could carry the error. Once for each. */
+  | { type: "function-failed"; message: string }
   /** The memory store is at `maxKeys` and drops live keys. At most once a minute. */
   | { type: "store-full"; message: string; maxKeys: number }
   /** A `node:cluster` worker counts by itself because it was given no store. Once a process. */
@@ -13,7 +21,19 @@ export type HeadgateEvent =
 
 export type EventListener = (event: HeadgateEvent) => void;
 
-const toStandardError: EventListener = (event) => console.error(`headgate: ${event.message}`);
+const REPEAT_AFTER_MS = 60_000;
+const printedAt = new Map<string, number>();
+
+/** Events that can come by the thousand get a line a minute. */
+function toStandardError(event: HeadgateEvent): void {
+  if (event.type === "shadow-denied" || (event.type === "limits-adjusted" && event.factor < 1)) {
+    const topic = "rule" in event ? event.rule : "";
+    if (performance.now() - (printedAt.get(topic) ?? -Infinity) < REPEAT_AFTER_MS) return;
+    printedAt.set(topic, performance.now());
+  }
+  console.error(`headgate: ${event.message}`);
+}
+
 /** One reporter for each listener, so that a store can tell when its limiters share one. */
 const reporters = new WeakMap<EventListener, EventListener>();
 

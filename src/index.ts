@@ -3,7 +3,15 @@ export type { Decision, LimitStatus, Reason } from "./decision.js";
 export type { HeadgateEvent } from "./events.js";
 export type { CheckOptions, Cost, Key } from "./limiter/arguments.js";
 export type { StoreErrorMode } from "./limiter/fallback.js";
-export { createLimiter, type Limiter, type LimiterOptions, type MemoryLimiter } from "./limiter/limiter.js";
+export type { AdaptiveOptions } from "./limiter/governor.js";
+export {
+  createLimiter,
+  type Limiter,
+  type LimiterOptions,
+  type MemoryLimiter,
+  type WaitOptions,
+} from "./limiter/limiter.js";
+export type { Reservation } from "./limiter/reservation.js";
 export type { Duration } from "./options/duration.js";
 export type { LimitInput, LimitOptions, LimitsInput } from "./options/limit.js";
 export type { Policy, RequestDecision, RouteRule, Rule } from "./policy/policy.js";

@@ -140,6 +140,20 @@ test.each([
   );
 });
 
+test("flags, statuses and fractions may be quoted or come from the environment", async () => {
+  const rule =
+    'rules: [{ name: a, limits: 5/5m, refundOn: [2XX, "302", 204], ban: 15m, shadow: ${TRIAL}, adaptive: no }]';
+  const { rules, ledger } = readPolicy(
+    await load(`adaptive: { floor: "0.25" }\n${rule}`, { TRIAL: "True" }),
+    false,
+  );
+  expect([ledger.adaptive.floor, rules[0]]).toMatchObject([
+    0.25,
+    { banMs: 900_000, shadow: true, adaptive: false },
+  ]);
+  expect([200, 302, 301].map(rules[0].refundOn)).toEqual([true, true, false]);
+});
+
 test("a missing file is named", async () => {
   await expect(loadPolicy(join(folder, "none.yaml"))).rejects.toThrow(/none\.yaml: cannot be read\. ENOENT/);
 });

@@ -4,6 +4,7 @@ import { createLimiter, memoryStore } from "../src/index.js";
 import { Sweeper } from "../src/stores/memory/sweeper.js";
 import { redisStore } from "../src/stores/redis/index.js";
 import { SCRIPT } from "../src/stores/redis/script.lua.js";
+import { DenyCache } from "../src/stores/shared/deny-cache.js";
 import { ALGORITHMS, amount, costFor, limitOf, toOptions } from "./support/arbitraries.js";
 import { hasRedis, startRedis } from "./support/redis-server.js";
 
@@ -15,6 +16,8 @@ describe.skipIf(!hasRedis)("the Lua twins (needs redis-server)", () => {
   // The real script on a real server, but on the test's clock. Neither store drops expired keys here:
   // when each does so is its own affair, and would show once the clock steps back.
   beforeAll(async () => {
+    // The deny cache runs on the real clock.
+    vi.spyOn(DenyCache.prototype, "remember").mockImplementation(() => {});
     vi.spyOn(Sweeper.prototype, "sweep").mockImplementation(() => {});
     redis = await startRedis();
     const script = SCRIPT.replace("call('TIME')", "{ ARGV[2], ARGV[3] }").replace("math.abs(ttl)", "1e7");
@@ -37,23 +40,35 @@ describe.skipIf(!hasRedis)("the Lua twins (needs redis-server)", () => {
       );
     const client = { evalBuffer, evalshaBuffer: evalBuffer };
     const memory = memoryStore({ clock: () => clock.now });
-    const answers = (store, calls) =>
-      Promise.all(
-        calls.map(async ([set, verb, ...args]) => {
-          const decision = await createLimiter({ name, store, limits: limitSets[set], timeout: "20s" })[verb](
-            ...args,
-          );
-          return decision.toJSON?.() ?? decision;
-        }),
-      );
-    // A new Redis store each time, since its deny cache runs on the real clock.
+    const [inLua, inTypeScript] = [redisStore({ client }), memory].map((store) => ({
+      limiters: limitSets.map((limits) => createLimiter({ name, store, limits, timeout: "20s" })),
+      reserved: [],
+    }));
+    const answers = ({ limiters, reserved }, calls) => {
+      const made = [];
+      const results = calls.map(async ([set, verb, key, argument]) => {
+        if (verb === "settle")
+          return reserved.splice(argument.cost % (reserved.length || 1), 1)[0]?.settle(argument.cost);
+        const decision = await limiters[set][verb](key, argument);
+        if (verb === "reserve") made.push(decision);
+        return decision.toJSON ? JSON.stringify(decision) : decision;
+      });
+      return Promise.all(results).finally(() => reserved.push(...made));
+    };
     const agree = async (calls) =>
-      expect(await answers(redisStore({ client }), calls)).toEqual(await answers(memory, calls));
+      expect(await answers(inLua, calls)).toEqual(await answers(inTypeScript, calls));
     return { clock, agree, name };
   }
 
   const call = fc.record({
-    verb: fc.constantFrom(...Array(12).fill("check"), "peek", "peek", "block", "unblock", "reset"),
+    verb: fc.constantFrom(
+      ...Array(5).fill(["check", "reserve", "settle"]).flat(),
+      "peek",
+      "peek",
+      "block",
+      "unblock",
+      "reset",
+    ),
     key: fc.constantFrom("a", "a", "a", "b"),
     resized: fc.constantFrom(0, 0, 0, 1),
     size: amount,
@@ -70,8 +85,11 @@ describe.skipIf(!hasRedis)("the Lua twins (needs redis-server)", () => {
   async function agreeOn(limits, other, timeline) {
     const resized = [{ ...limits[0], limit: other.limit % 1000, burst: undefined }, ...limits.slice(1)];
     const { clock, agree } = twins([limits.map(toOptions), resized.map(toOptions)]);
+    let blocked = false;
     for (const { gap, back, calls } of timeline) {
-      clock.now += gap(limits[0].perMs) * (back ? -1 : 1);
+      // Redis drops a key as soon as it finds it spent and unblocked, so a step back would revive a block in one store.
+      blocked ||= calls.some(({ verb }) => verb === "block");
+      clock.now += gap(limits[0].perMs) * (back && !blocked ? -1 : 1);
       await agree(
         calls.map(({ verb, key, resized: set, size }) => {
           const argument =
@@ -99,7 +117,12 @@ describe.skipIf(!hasRedis)("the Lua twins (needs redis-server)", () => {
     for (const [index, draw] of draws.entries()) {
       clock.now += index % 1900 === 1899 ? 1700 : draw % 4;
       await agree([
-        [0, "check", "a", { cost: 1 + (draw % 3) }],
+        [
+          0,
+          draw % 50 === 0 ? "reserve" : draw % 50 === 1 ? "settle" : "check",
+          "a",
+          { cost: 1 + (draw % 3) },
+        ],
         [draw % 7 === 0 ? 1 : 0, "peek", "a", { cost: draw % 7 === 0 ? 5 : draw }],
       ]);
       if (index % 100 === 0)

@@ -64,8 +64,14 @@ export async function compare(suite, scenario) {
   const figures = await measure(suite, scenario);
   console.log(`\n${scenario.title} (${scenario.unit})`);
   for (const [name, all] of figures) {
-    const range = `${format(Math.min(...all))} to ${format(Math.max(...all))}`;
-    console.log(`  ${name.padEnd(44)}${format(median(all)).padStart(12)}   ${range}`);
+    const fields =
+      typeof all[0] === "number"
+        ? [["", all]]
+        : Object.keys(all[0]).map((key) => [`, ${key}`, all.map((one) => one[key])]);
+    for (const [suffix, values] of fields) {
+      const range = `${format(Math.min(...values))} to ${format(Math.max(...values))}`;
+      console.log(`  ${(name + suffix).padEnd(44)}${format(median(values)).padStart(12)}   ${range}`);
+    }
   }
   const rounds = [...figures.values()][0];
   const typical = (compute) => median(rounds.map((_, round) => compute((name) => figures.get(name)[round])));

@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Gate, Handled } from "../policy/gate.js";
 import type { RequestDecision } from "../policy/policy.js";
 import { type Outcome, PROBLEM_TYPE, speaks } from "../policy/response.js";
-import { hasLeft } from "./node-request.js";
+import { hasLeft, watchEnd } from "./node-request.js";
 
 declare module "node:http" {
   interface IncomingMessage {
@@ -35,6 +35,8 @@ export function admit<Request extends IncomingMessage, Response extends ServerRe
   response: Response,
 ): boolean | Promise<boolean> {
   const answer = (outcome: Awaited<Handled>): boolean | Promise<boolean> => {
+    watchEnd(outcome, request, response);
+    if (handled !== outcome && hasLeft(request)) return false;
     if (!outcome) return true;
     annotate(request, response, outcome);
     const { problem, decision } = outcome;
@@ -47,9 +49,7 @@ export function admit<Request extends IncomingMessage, Response extends ServerRe
     return false;
   };
   const handled = gate.handle(request);
-  return handled instanceof Promise
-    ? handled.then((outcome) => !hasLeft(request) && answer(outcome))
-    : answer(handled);
+  return handled instanceof Promise ? handled.then(answer) : answer(handled);
 }
 
 /** Calls `next` as middleware does: with nothing to go on, or with an error. */

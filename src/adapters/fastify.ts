@@ -6,7 +6,7 @@ import type { Controls, Policy, RequestDecision, RouteRule } from "../policy/pol
 import { PROBLEM_TYPE } from "../policy/response.js";
 import { continueWith } from "./connect.js";
 import { annotate, fastify } from "./fastify-request.js";
-import { hasLeft } from "./node-request.js";
+import { hasLeft, watchEnd } from "./node-request.js";
 
 /** Sends the reply, or returns its payload. The status and the rate limit headers are already set. */
 type OnDenied = (request: FastifyRequest, reply: FastifyReply, decision: RequestDecision) => unknown;
@@ -56,7 +56,10 @@ function answer(
   request: FastifyRequest,
   reply: FastifyReply,
   outcome: Awaited<Handled>,
+  waited: boolean,
 ): boolean | Promise<boolean> {
+  watchEnd(outcome, request.raw, reply.raw);
+  if (waited && hasLeft(request.raw)) return false;
   if (!outcome) return true;
   annotate(request, reply, outcome);
   const { problem, decision } = outcome;
@@ -84,8 +87,8 @@ function createPlugin({ hook = "onRequest", ...policy }: FastifyOptions): Plugin
     if (own && !rulesByConfig.has(config))
       rulesByConfig.set(config, readRouteRules(own, config.method, config.url));
     const handled = gate.handle(request, own ? rulesByConfig.get(config) : own);
-    if (!(handled instanceof Promise)) return answer(gate, request, reply, handled);
-    return handled.then((outcome) => !hasLeft(request.raw) && answer(gate, request, reply, outcome));
+    if (!(handled instanceof Promise)) return answer(gate, request, reply, handled, false);
+    return handled.then((outcome) => answer(gate, request, reply, outcome, true));
   }
 
   const plugin: Plugin = async (app) => {

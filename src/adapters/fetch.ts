@@ -2,7 +2,15 @@ import type { Framework } from "../policy/framework.js";
 import { Gate } from "../policy/gate.js";
 import type { Controls, Policy, RequestDecision } from "../policy/policy.js";
 import { speaks } from "../policy/response.js";
-import { abandoned, clientHasLeft, peerOf, problemResponse, targetOf, withHeaders } from "./web.js";
+import {
+  abandon,
+  clientHasLeft,
+  peerOf,
+  problemResponse,
+  respondWatched,
+  targetOf,
+  withHeaders,
+} from "./web.js";
 
 /** Returns the response, status and all. The rate limit headers are added to it. */
 type OnDenied<R> = (request: R, decision: RequestDecision) => Response | Promise<Response>;
@@ -46,20 +54,18 @@ export function rateLimit<R extends Request = Request>(policy: FetchPolicy<R>): 
     ) =>
     async (request: R, ...rest: Rest): Promise<Answer | Response> => {
       if (rest[0] !== undefined) runtimeInfo.set(request, rest[0]);
-      let outcome = gate.handle(request);
-      if (outcome instanceof Promise) {
-        outcome = await outcome;
-        if (clientHasLeft(request, runtimeInfo.get(request))) return abandoned();
-      }
-      if (!outcome || !speaks(outcome, decisions.get(request))) return handler(request, ...rest);
+      const handled = gate.handle(request);
+      const outcome = handled instanceof Promise ? await handled : handled;
+      if (outcome !== handled && clientHasLeft(request, rest[0])) return abandon(outcome);
+      if (!outcome) return handler(request, ...rest);
       const { problem, decision } = outcome;
-      decisions.set(request, decision);
+      if (speaks(outcome, decisions.get(request))) decisions.set(request, decision);
       if (problem) {
         const denial =
           decision && gate.onDenied ? await gate.onDenied(request, decision) : problemResponse(problem);
         return withHeaders(denial, outcome);
       }
-      const response = await handler(request, ...rest);
+      const response = await respondWatched(outcome, request, rest[0], () => handler(request, ...rest));
       // A limiter further in may have spoken since. Bun's WebSocket upgrades have no response.
       return response && decisions.get(request) === decision ? withHeaders(response, outcome) : response;
     };

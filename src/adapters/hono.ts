@@ -3,7 +3,7 @@ import type { Framework } from "../policy/framework.js";
 import { Gate } from "../policy/gate.js";
 import type { Controls, Policy, RequestDecision } from "../policy/policy.js";
 import { PROBLEM_TYPE, speaks } from "../policy/response.js";
-import { abandoned, clientHasLeft, peerOf, targetOf, withHeaders } from "./web.js";
+import { abandon, clientHasLeft, peerOf, respondWatched, targetOf, withHeaders } from "./web.js";
 
 /** Returns the response. The context's status is already set, and the rate limit headers are added. */
 type OnDenied<E extends Env> = (
@@ -41,14 +41,12 @@ export function rateLimit<E extends Env = AnyEnv>(
 ): MiddlewareHandler<E> & Controls<HonoPolicy<E>> {
   const gate = new Gate<Context, OnDenied<AnyEnv>>(hono, policy);
   const middleware = async (context: Context, next: () => Promise<void>): Promise<Response | undefined> => {
-    let outcome = gate.handle(context);
-    if (outcome instanceof Promise) {
-      outcome = await outcome;
-      if (clientHasLeft(context.req.raw, context.env)) return abandoned();
-    }
-    if (!outcome || !speaks(outcome, context.get("rateLimit"))) return void (await next());
+    const handled = gate.handle(context);
+    const outcome = handled instanceof Promise ? await handled : handled;
+    if (outcome !== handled && clientHasLeft(context.req.raw, context.env)) return abandon(outcome);
+    if (!outcome) return void (await next());
     const { problem, decision } = outcome;
-    context.set("rateLimit", decision);
+    if (speaks(outcome, context.get("rateLimit"))) context.set("rateLimit", decision);
     if (problem) {
       context.status(problem.status);
       if (decision && gate.onDenied) return withHeaders(await gate.onDenied(context, decision), outcome);
@@ -57,10 +55,11 @@ export function rateLimit<E extends Env = AnyEnv>(
         outcome,
       );
     }
-    await next();
+    let response = await respondWatched(outcome, context.req.raw, context.env, () =>
+      next().then(() => context.res),
+    );
     // A limiter further in may have spoken since.
-    if (context.get("rateLimit") !== decision) return undefined;
-    const response = withHeaders(context.res, outcome);
+    if (context.get("rateLimit") === decision) response = withHeaders(response, outcome);
     if (response !== context.res) context.res = response;
     return undefined;
   };

@@ -4,7 +4,7 @@ import { Gate } from "../policy/gate.js";
 import type { Controls, Policy, RequestDecision } from "../policy/policy.js";
 import { PROBLEM_TYPE } from "../policy/response.js";
 import { annotate } from "./connect.js";
-import { hasLeft, headerOf } from "./node-request.js";
+import { hasLeft, headerOf, watchEnd } from "./node-request.js";
 
 /** Sets the body. The status and the rate limit headers are already set. */
 type OnDenied = (context: Context, decision: RequestDecision) => unknown;
@@ -40,6 +40,7 @@ export function rateLimit(policy: KoaPolicy): Middleware & Controls<KoaPolicy> {
   const middleware: Middleware = async (parameterized, next) => {
     const context = parameterized as Context;
     const outcome = await gate.handle(context);
+    watchEnd(outcome, context.req, context.res);
     if (hasLeft(context.req)) return;
     if (!outcome) return next();
     annotate(context.req, context.res, outcome);

@@ -21,7 +21,7 @@ import { PROBLEM_TYPE } from "../policy/response.js";
 import { annotate as annotateExpress } from "./connect.js";
 import { type ExpressRequest, express } from "./express-request.js";
 import { annotate as annotateFastify, type FastifyLikeRequest, fastify } from "./fastify-request.js";
-import { hasLeft } from "./node-request.js";
+import { hasLeft, watchEnd } from "./node-request.js";
 
 // biome-ignore lint/suspicious/noExplicitAny: the request is Express's or Fastify's, and the app knows which
 type PlatformObject = any;
@@ -107,9 +107,11 @@ export class RateLimitService implements Controls<NestPolicy>, OnModuleInit, OnA
     const request = context.switchToHttp().getRequest<NestRequest>();
     const response = context
       .switchToHttp()
-      .getResponse<ServerResponse & { header(name: string, value: string): unknown }>();
+      .getResponse<ServerResponse & { raw?: ServerResponse; header(name: string, value: string): unknown }>();
     const outcome = await this.#gate.handle(request, this.#rulesOf(context.getClass(), context.getHandler()));
-    if (hasLeft("raw" in request ? request.raw : request)) return false;
+    const incoming = "raw" in request ? request.raw : request;
+    watchEnd(outcome, incoming, response.raw ?? response);
+    if (hasLeft(incoming)) return false;
     if (!outcome) return true;
     if ("raw" in request) annotateFastify(request, response, outcome);
     else annotateExpress(request, response, outcome);

@@ -1,4 +1,5 @@
-import type { IncomingMessage } from "node:http";
+import type { IncomingMessage, ServerResponse } from "node:http";
+import type { Outcome } from "../policy/response.js";
 
 export function headerOf(request: { headers: IncomingMessage["headers"] }, name: string): string | undefined {
   const value = request.headers[name];
@@ -9,4 +10,26 @@ export function headerOf(request: { headers: IncomingMessage["headers"] }, name:
 /** Whether the client hung up, so that no answer can reach it. */
 export function hasLeft({ socket }: IncomingMessage): boolean {
   return socket?.destroyed === true || socket?.writableEnded === true;
+}
+
+/** Tells the outcome when the response has ended, or that the client has left first. */
+export function watchEnd(
+  outcome: Outcome | undefined,
+  request: IncomingMessage,
+  response: ServerResponse,
+): void {
+  const end = outcome?.end;
+  if (!end) return;
+  if (hasLeft(request) || response.closed) {
+    end(undefined);
+    return;
+  }
+  // A response that is queued behind another on its connection hears nothing of that closing.
+  const { socket } = request;
+  const onClose = (): void => {
+    socket?.off("close", onClose);
+    end(response.writableEnded ? response.statusCode : undefined);
+  };
+  response.once("close", onClose);
+  if (!response.socket) socket?.setMaxListeners(0).once("close", onClose);
 }

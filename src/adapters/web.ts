@@ -1,11 +1,12 @@
-import type { IncomingMessage } from "node:http";
+import type { IncomingMessage, ServerResponse } from "node:http";
 import { type Outcome, PROBLEM_TYPE, type Problem } from "../policy/response.js";
-import { hasLeft } from "./node-request.js";
+import { hasLeft, watchEnd } from "./node-request.js";
 
 /** What runtimes pass to a fetch handler after the request. */
 interface Runtime {
   /** Node, through @hono/node-server. */
   incoming?: IncomingMessage;
+  outgoing?: ServerResponse;
   /** Bun. */
   requestIP?(request: Request): { address: string } | null;
   server?: Runtime;
@@ -36,8 +37,42 @@ export function clientHasLeft(request: Request, info: unknown): boolean {
   return incoming ? hasLeft(incoming) : request.signal.aborted;
 }
 
+/** Runs the handler, and tells the outcome when its response has been read to the end or the client has left. */
+export async function respondWatched<Answer extends Response | undefined>(
+  outcome: Outcome | undefined,
+  request: Request,
+  info: unknown,
+  handler: () => Answer | Promise<Answer>,
+): Promise<Answer | Response> {
+  const { incoming, outgoing } = (info ?? {}) as Runtime;
+  if (incoming && outgoing) watchEnd(outcome, incoming, outgoing);
+  const end = incoming && outgoing ? undefined : outcome?.end;
+  if (!end) return handler();
+  let status: number | undefined;
+  const finish = (): void => end(status);
+  if (request.signal.aborted) finish();
+  request.signal.addEventListener("abort", finish);
+  try {
+    const response = await handler();
+    status = response?.status;
+    if (!response?.body) {
+      finish();
+      return response;
+    }
+    const { readable, writable } = new TransformStream();
+    response.body.pipeTo(writable).then(finish, finish);
+    return new Response(readable, response);
+  } catch (error) {
+    end(500);
+    throw error;
+  }
+}
+
 /** For a client that has left. Nobody reads it; 499 is what proxies log for that. */
-export const abandoned = (): Response => new Response(null, { status: 499 });
+export function abandon(outcome: Outcome | undefined): Response {
+  outcome?.end?.(undefined);
+  return new Response(null, { status: 499 });
+}
 
 export function problemResponse(problem: Problem): Response {
   return new Response(JSON.stringify(problem), {

@@ -12,11 +12,13 @@ export interface Rate {
   readonly sliceMs: number;
   /** Whether an allowed request waits for those before it to drain. */
   readonly queues: boolean;
+  /** For how long a charge is renewed, if it is a slot that its holder gives back. Otherwise 0. */
+  readonly maxHoldMs: number;
 }
 
 /** Identifies a charge, so that a refund goes back to it and to no other. */
 export interface Ticket {
-  /** Names the key's state, which a reset or an expiry ends. A state takes the number of its first ticket. */
+  /** Names the key's state, which a reset or an expiry ends. A state's comes from its first ticket. */
   generation: number;
   /** The time that the charge was stamped with. */
   at: number;

@@ -15,6 +15,12 @@ const judgeWith = (twin: Twin): string => `
       ${twin.refund}
       changed = true
     end
+    if owing then
+      local cost = amount
+      ${twin.spent}
+      ${twin.spend}
+      changed = true
+    end
     ${twin.spent}
     left = used < capacity and capacity - used or 0
     if cost > left or blocked > now then
@@ -43,7 +49,7 @@ const judgeWith = (twin: Twin): string => `
   else`;
 
 /**
- * The twin of `judge`. Given `cost`, `commit` and `refunding`, it sets `left`, `reset` and `wait`, which starts at 0:
+ * The twin of `judge`. Given `cost`, `commit`, `refunding` and `owing`, it sets `left`, `reset` and `wait`, which starts at 0:
  * the delay of an allowed cost, or the retry time of a denied one, negated.
  */
 export const judgeLua = `${[logTwin, bucketTwin, fixedWindowTwin, slidingCounterTwin]

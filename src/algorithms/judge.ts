@@ -20,7 +20,8 @@ export function block(page: StatePage, row: number, now: number, durationMs: num
 
 /** Fills in the ticket of the charge that has just been made. */
 export function issueTicket(page: StatePage, row: number, ticket: Ticket): void {
-  if (page.generation(row) === 0) page.setGeneration(row, ticket.generation);
+  // One more, so that a renewal after a reset does not bring the old state's tickets back to life.
+  if (page.generation(row) === 0) page.setGeneration(row, ticket.generation + 1);
   ticket.generation = page.generation(row);
   ticket.at = page.cells[row * Cell.Count + Cell.Stamp];
 }
@@ -36,6 +37,19 @@ export function refund(
   if (amount === 0 || page.generation(row) !== ticket.generation) return;
   rate.algorithm.spent(page, row, rate, now);
   rate.algorithm.refund(page, row, rate, now, amount, ticket);
+}
+
+/** Spends whether or not it fits. */
+export function owe(
+  page: StatePage,
+  row: number,
+  rate: Rate,
+  now: number,
+  amount: number,
+  spendAt: number,
+): void {
+  rate.algorithm.spent(page, row, rate, now);
+  rate.algorithm.spend(page, row, rate, spendAt, amount);
 }
 
 function until(time: number, now: number): number {

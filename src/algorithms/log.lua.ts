@@ -83,7 +83,7 @@ export const logTwin: Twin = {
           ${readEntry("index")}
           time, size = entryAt, units
         end
-        if time >= ticketAt then
+        if time >= ticketAt and time - ticketAt <= per / 100 then
           local taken = math.min(toTake, size)
           size, spent, toTake = size - taken, spent - taken, 0
         end

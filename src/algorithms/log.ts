@@ -113,10 +113,10 @@ export const log: Algorithm = {
     startEntry(page, row);
     const history = page.history(row);
     if (history === undefined) return;
-    // The charge is in the first entry that is stamped no earlier than it.
+    // The charge is in the first entry that is stamped no earlier than it, unless that is a slice or more later.
     let entry = history.length;
     while (entry > history[0] && history[entry - 2] >= ticket.at) entry -= 2;
-    if (entry < history.length) {
+    if (entry < history.length && history[entry] - ticket.at <= rate.perMs / 100) {
       const taken = Math.min(amount, history[entry + 1]);
       page.cells[at + Cell.Spent] -= taken;
       history[entry + 1] -= taken;

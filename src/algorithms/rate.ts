@@ -13,6 +13,8 @@ export const ALGORITHMS = {
   "fixed-window": { tag: "fw", arithmetic: fixedWindow },
   "token-bucket": { tag: "tb", arithmetic: bucket },
   "leaky-bucket": { tag: "lb", arithmetic: bucket },
+  // A slot is an entry in an exact log: it lapses after the period, unless it is renewed or refunded first.
+  concurrency: { tag: "cc", arithmetic: log },
 } as const satisfies Record<string, { tag: string; arithmetic: Algorithm }>;
 
 export type AlgorithmName = keyof typeof ALGORITHMS;
@@ -24,6 +26,7 @@ export interface Limit {
   readonly limit: number;
   readonly perMs: number;
   readonly burst: number | undefined;
+  readonly maxHoldMs?: number;
 }
 
 const WINDOW_SLICES = 100;
@@ -47,5 +50,6 @@ export function toRate(limit: Limit): Rate {
     // Two charges in one slice are at most `sliceMs - 1` apart: 1% of the period.
     sliceMs: merges ? Math.floor(limit.perMs / WINDOW_SLICES) + 1 : 1,
     queues: limit.algorithm === "leaky-bucket",
+    maxHoldMs: limit.maxHoldMs ?? 0,
   };
 }

@@ -20,10 +20,29 @@ const numberOrText = v.union(
     v.number(),
     v.pipe(
       v.string(),
-      v.transform((value) => (/^\s*\d+\s*$/.test(value) ? Number(value) : value)),
+      v.transform((value) => (/^\s*(\d+|0\.\d+)\s*$/.test(value) ? Number(value) : value)),
     ),
   ],
   "Give a whole number.",
+);
+
+const FLAGS = new Map([
+  ["true", true],
+  ["yes", true],
+  ["on", true],
+  ["false", false],
+  ["no", false],
+  ["off", false],
+]);
+const flag = v.union(
+  [
+    v.boolean(),
+    v.pipe(
+      v.string(),
+      v.transform((value) => FLAGS.get(value.trim().toLowerCase()) ?? value),
+    ),
+  ],
+  "Give true or false.",
 );
 
 const oneOrMore = <S extends v.GenericSchema>(item: S, mend: string) => v.union([item, v.array(item)], mend);
@@ -37,16 +56,13 @@ const limit = v.union([
     per: described(text, "The period, with its unit: 250ms, 30s, 5m, 1h, 31d."),
     algorithm: described(choice(Object.keys(ALGORITHMS)), "Default: sliding-window."),
     burst: described(numberOrText, "Token bucket: what it holds. Leaky bucket: how many may wait."),
+    maxHold: described(text, "Concurrency: for how long a slot is renewed at most. Default: 1h."),
     name: described(text, "Default: the period."),
   }),
 ]);
 const limits = oneOrMore(limit, 'Write a limit such as "100/minute", or a list of them.');
 
 const ruleBody = {
-  onStoreError: described(
-    choice(STORE_ERROR_MODES),
-    "What checks do while the store fails. Default: degrade.",
-  ),
   match: described(texts, "An optional method, then a path with :param, * or **. Default: every request."),
   limits: described(limits, "Such as 100/minute or 5/5m."),
   by: described(
@@ -63,6 +79,16 @@ const ruleBody = {
   tiers: described(
     v.record(v.string(), limits, "Give limits for each tier."),
     "Limits that replace the rule's for a tier.",
+  ),
+  refundOn: described(
+    oneOrMore(text, "Give statuses, or classes such as 2xx."),
+    "The responses that do not count.",
+  ),
+  ban: described(text, "Blocks a key for this long once it has used up the limit and is denied."),
+  shadow: described(flag, "Counts and reports, and denies nothing."),
+  onStoreError: described(
+    choice(STORE_ERROR_MODES),
+    "What checks do while the store fails. Default: degrade.",
   ),
 };
 
@@ -94,6 +120,16 @@ export const policySchema = object({
   store: described(store, "A URL such as redis://127.0.0.1:6379. Default: memory."),
   timeout: described(text, "How long to wait for the store. Default: 250ms."),
   instances: described(numberOrText, "How many processes share the store. Default: 2."),
+  adaptive: described(
+    v.union(
+      [
+        flag,
+        object({ floor: described(numberOrText, "The least part of each limit in force. Default: 0.1.") }),
+      ],
+      "Give true or false.",
+    ),
+    "Lowers the limits while the process is overloaded.",
+  ),
   trustProxy: described(
     v.union([numberOrText, v.boolean(), v.array(v.string())], "Give a number of hops or a list of ranges."),
     "The ranges of your proxies, or how many there are.",
@@ -118,7 +154,11 @@ export const policySchema = object({
   headers: described(choice(HEADER_STYLES), "The style of the response headers. Default: x-ratelimit."),
   rules: described(
     v.array(
-      object({ name: described(text, "Unique in the policy."), ...ruleBody }),
+      object({
+        name: described(text, "Unique in the policy."),
+        ...ruleBody,
+        adaptive: described(flag, "false keeps this rule's limits whole under load."),
+      }),
       "Give a list of rules, each starting with a dash.",
     ),
     "Every rule that matches applies.",

@@ -2,7 +2,7 @@ import { MAX_UNITS } from "../options/limit.js";
 import { badValue, type Place } from "../options/option-error.js";
 import { isRecord, readRecord, readWhole } from "../options/read.js";
 import { digest } from "../stores/digest.js";
-import { type Counter, type Step, Verb } from "../stores/store.js";
+import { type Counter, isLeased, newTicket, type Step, Verb } from "../stores/store.js";
 
 /** Whom to count. `42` and `"42"` are one key. */
 export type KeyValue = string | number | bigint;
@@ -43,6 +43,30 @@ export function costOption(options: unknown): unknown {
   return cost !== undefined ? cost : readRecord(options, [], ["cost"]).cost;
 }
 
+/** Reads what `settle` was given, into the cost of each step: `undefined` where it was left out. */
+export function readActualCost(cost: unknown, steps: readonly Step[]): (step: Step) => number | undefined {
+  if (!isRecord(cost)) {
+    const actual = cost === undefined ? undefined : readCost(cost, COST);
+    return () => actual;
+  }
+  const given = Object.entries(
+    readRecord(
+      cost,
+      COST,
+      steps.map(({ counter }) => counter.name),
+    ),
+  );
+  const byName = new Map(
+    given.map(([name, one]) => [name, one === undefined ? one : readCost(one, [...COST, name])]),
+  );
+  return ({ counter }) => byName.get(counter.name);
+}
+
+/** A reservation takes one slot of a concurrency limit, whatever its cost. */
+export function amountFor(counter: Counter, cost: number): number {
+  return isLeased(counter) ? 1 : cost;
+}
+
 function ownValue(byName: Record<string, unknown>, name: string): unknown {
   return Object.hasOwn(byName, name) ? byName[name] : undefined;
 }
@@ -68,7 +92,19 @@ export class StepReader {
       verb,
       counter,
       key: keys ? readKey(ownValue(keys, counter.name), [...KEY, counter.name]) : oneKey,
-      amount: costs ? readCost(ownValue(costs, counter.name), [...COST, counter.name]) : oneCost,
+      amount: amountFor(
+        counter,
+        costs ? readCost(ownValue(costs, counter.name), [...COST, counter.name]) : oneCost,
+      ),
+    }));
+  }
+
+  /** Charges that can be refunded. */
+  reservations(key: unknown, cost: unknown): Step[] {
+    return this.charges(Verb.Charge, key, cost).map((step) => ({
+      ...step,
+      verb: Verb.Reserve,
+      ticket: newTicket(step.amount),
     }));
   }
 

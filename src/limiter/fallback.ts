@@ -93,6 +93,11 @@ export class Fallback {
       return [degraded(memory.charge(own, key, amount))];
     }
     const fixed = steps.map(uncounted);
+    // A renewal that failed may have moved the store's entry, so its ticket is ours too, and that entry lapses.
+    for (const { ticket, verb, amount } of steps) {
+      if (ticket && (isCharge(verb) || verb === Verb.Renew))
+        this.#tickets.set(ticket, [newTicket(amount), newTicket(amount)]);
+    }
     const vetoed = fixed.some((verdict) => verdict?.allowed === false);
     const local = steps.map((step, index) => (fixed[index] ? [] : this.#localSteps(step, vetoed)));
     const verdicts = memory.apply(local.flat());
@@ -103,7 +108,6 @@ export class Fallback {
 
   #localSteps({ verb, counter, key, amount, ticket }: PlannedStep, vetoed: boolean): Step<MemoryCounter>[] {
     const { own, seen } = counter.plan;
-    if (ticket && isCharge(verb)) this.#tickets.set(ticket, [newTicket(amount), newTicket(amount)]);
     const counters = verb === Verb.Block ? [seen] : this.#memory.has(seen, key) ? [own, seen] : [own];
     return counters.map((local, index) => ({
       verb: vetoed && isCharge(verb) ? Verb.Peek : verb,

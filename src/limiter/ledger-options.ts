@@ -4,6 +4,7 @@ import { badValue, type Place } from "../options/option-error.js";
 import { readChoice, readFunction, readName, readWhole } from "../options/read.js";
 import type { Store } from "../stores/store.js";
 import { STORE_ERROR_MODES, type StoreErrorMode } from "./fallback.js";
+import { type AdaptiveOptions, type AdaptiveSettings, readAdaptive } from "./governor.js";
 
 /** The options that limiters and HTTP policies share. */
 export interface LedgerOptions {
@@ -17,23 +18,35 @@ export interface LedgerOptions {
   timeout?: Duration;
   /** How many processes share the store. A degraded one enforces `limit / instances`. Default: 2. */
   instances?: number;
+  /** Lowers the limits while this process is overloaded, or while your own signal says so. */
+  adaptive?: boolean | AdaptiveOptions;
   /** Gets each event. Default: one line on standard error. */
   onEvent?: EventListener;
 }
 
-export const LEDGER_OPTIONS = ["name", "store", "onStoreError", "timeout", "instances", "onEvent"] as const;
+export const LEDGER_OPTIONS = [
+  "name",
+  "store",
+  "onStoreError",
+  "timeout",
+  "instances",
+  "adaptive",
+  "onEvent",
+] as const;
 
-/** How one counter behaves when its store fails. */
-export interface FailureSettings {
+/** How one counter behaves when its store fails, and under load. */
+export interface Conduct {
   readonly mode: StoreErrorMode;
   readonly instances: number;
+  readonly adaptive: boolean;
 }
 
 export interface LedgerSettings {
   readonly name: string | undefined;
   readonly store: Store | undefined;
   readonly timeoutMs: number;
-  readonly failure: FailureSettings;
+  readonly conduct: Conduct;
+  readonly adaptive: AdaptiveSettings | undefined;
   readonly onEvent: EventListener | undefined;
 }
 
@@ -50,11 +63,14 @@ export function readStoreErrorMode(value: unknown, place: Place): StoreErrorMode
 }
 
 export function readLedgerOptions(options: LedgerOptions): LedgerSettings {
+  const adaptive = readAdaptive(options.adaptive);
   return {
     name: options.name === undefined ? undefined : readName(options.name, ["name"]),
     store: readStore(options.store),
     timeoutMs: readDuration(options.timeout ?? "250ms", ["timeout"]),
-    failure: {
+    adaptive,
+    conduct: {
+      adaptive: adaptive !== undefined,
       mode: readStoreErrorMode(options.onStoreError, ["onStoreError"]) ?? "degrade",
       instances: readWhole(options.instances ?? 2, ["instances"], 1, 1_000_000),
     },

@@ -4,9 +4,19 @@ import { type EventListener, eventReporter } from "../events.js";
 import { formatDuration } from "../options/duration.js";
 import { OptionError } from "../options/option-error.js";
 import { memoryStore } from "../stores/memory/memory-store.js";
-import { type Answer, type Counter, closedError, MAX_STEPS, type Step, type Store } from "../stores/store.js";
+import {
+  type Answer,
+  type Counter,
+  closedError,
+  isLeased,
+  MAX_STEPS,
+  type Step,
+  type Store,
+} from "../stores/store.js";
 import { Fallback, type PlannedCounter } from "./fallback.js";
-import { assertNamedIfShared, type FailureSettings, type LedgerSettings } from "./ledger-options.js";
+import { Governor } from "./governor.js";
+import { assertNamedIfShared, type Conduct, type LedgerSettings } from "./ledger-options.js";
+import { LoweredLimits } from "./lowered-limits.js";
 import { applyInTurn, groupsOf } from "./spanning.js";
 
 let unnamedLedgers = 0;
@@ -26,8 +36,20 @@ function tellClusterWorkerOnce(report: EventListener): void {
 }
 
 /** Makes a result of the verdicts. */
-type Finish<S, T> = (verdicts: Verdict[], steps: S) => T;
-const asIs: Finish<unknown, Verdict[]> = (verdicts) => verdicts;
+type Finish<T> = (verdicts: Verdict[]) => T;
+const asIs: Finish<Verdict[]> = (verdicts) => verdicts;
+
+const SLOT_RETRY_MS = 1000;
+const isOnLease = (step: Step): boolean => isLeased(step.counter);
+
+/** A slot is usually freed long before its lease would lapse, so the wait for one is a hint. */
+function withSlotHints(steps: readonly Step[], verdicts: Verdict[]): Verdict[] {
+  for (const [index, verdict] of verdicts.entries()) {
+    if (isOnLease(steps[index]) && verdict.reason === "limit")
+      verdict.retryAfterMs = Math.min(verdict.retryAfterMs, SLOT_RETRY_MS);
+  }
+  return verdicts;
+}
 
 /** The named account of a limiter or a policy on its store: opens counters and gets verdicts, come what may. */
 export class Ledger {
@@ -39,6 +61,8 @@ export class Ledger {
   readonly #fallback: Fallback | undefined;
   /** Lists that span several groups and are under way. Each needs the store until its last call. */
   readonly #spanning = new Set<Promise<unknown>>();
+  readonly #lowered = new LoweredLimits();
+  #governor: Governor | undefined;
   #detach: (() => Promise<void>) | undefined;
 
   constructor(private readonly settings: LedgerSettings) {
@@ -52,7 +76,19 @@ export class Ledger {
   }
 
   /** The size is no part of a counter's id, so a change of size or plan keeps what has been spent. */
-  open(limit: Limit, { mode, instances }: FailureSettings, rule = "", keyKind = ""): Counter {
+  open(limit: Limit, conduct: Conduct, rule = "", keyKind = ""): Counter {
+    const openSized = (sized: Limit): Counter => this.#open(sized, conduct, rule, keyKind);
+    const counter = openSized(limit);
+    if (conduct.adaptive) this.#lowered.add(counter, limit, openSized);
+    return counter;
+  }
+
+  /** Whether the step's ticket is for a charge that this instance made by itself, in an outage. */
+  isLocal(step: Step): boolean {
+    return this.#fallback?.holds(step) === true;
+  }
+
+  #open(limit: Limit, { mode, instances }: Conduct, rule: string, keyKind: string): Counter {
     const period = formatDuration(limit.perMs);
     const parts = [
       rule,
@@ -69,8 +105,18 @@ export class Ledger {
   }
 
   /** Applies the steps, all or nothing. A promise only if the store had to be asked. */
-  apply<S extends readonly Step[], T>(steps: S, finish: Finish<S, T>): T | Promise<T> {
+  apply<T>(steps: readonly Step[], finish: Finish<T>): T | Promise<T> {
     if (this.closed) throw closedError("limiter");
+    const factor = this.#governor?.factor ?? 1;
+    const conclude: Finish<T> = steps.some(isOnLease)
+      ? (verdicts) => finish(withSlotHints(steps, verdicts))
+      : finish;
+    if (factor === 1) return this.#applyAll(steps, conclude);
+    const lowered = steps.map((step) => this.#lowered.lower(step, factor));
+    return this.#applyAll(lowered, (verdicts) => conclude(LoweredLimits.excuse(steps, verdicts)));
+  }
+
+  #applyAll<T>(steps: readonly Step[], finish: Finish<T>): T | Promise<T> {
     if (steps.length === 1 || (steps.length <= MAX_STEPS && !this.store.groupOf))
       return this.#applyGroup(steps, finish);
     if (steps.length > MAX_STEPS) {
@@ -82,14 +128,14 @@ export class Ledger {
     if (groups.length === 1) return this.#applyGroup(steps, finish);
     const work = applyInTurn(this.store, steps, groups, (group) => this.#applyGroup(group, asIs));
     this.#spanning.add(work);
-    return work.finally(() => this.#spanning.delete(work)).then((verdicts) => finish(verdicts, steps));
+    return work.finally(() => this.#spanning.delete(work)).then(finish);
   }
 
   /**
    * Starts to use the store, or carries on with new settings. Call it once nothing else can be refused.
    * New settings may leave out the name and the store, or repeat them: changing either would lose the counts.
    */
-  attach({ name = this.settings.name, store = this.store, timeoutMs }: LedgerSettings): void {
+  attach({ name = this.settings.name, store = this.store, timeoutMs, adaptive }: LedgerSettings): void {
     if (this.closed) throw closedError("limiter");
     const sameStore =
       store === this.store || (store.address !== undefined && store.address === this.store.address);
@@ -102,25 +148,32 @@ export class Ledger {
     const detachEarlier = this.#detach;
     this.#detach = this.store.attach({ report: this.report, timeoutMs });
     void detachEarlier?.();
+    if (adaptive && this.#governor) {
+      this.#governor.settings = adaptive;
+      return;
+    }
+    this.#governor?.stop();
+    this.#governor = adaptive && new Governor(adaptive, this.report);
   }
 
   async close(): Promise<void> {
     this.closed = true;
+    this.#governor?.stop();
     await Promise.allSettled(this.#spanning);
     await this.#detach?.();
     this.#fallback?.release();
     if (!this.settings.store) await this.store.close();
   }
 
-  #applyGroup<S extends readonly Step[], T>(steps: S, finish: Finish<S, T>): T | Promise<T> {
+  #applyGroup<T>(steps: readonly Step[], finish: Finish<T>): T | Promise<T> {
     const fallback = this.#fallback;
-    if (!fallback) return finish(this.store.apply(steps) as Verdict[], steps);
-    const planned = steps as readonly Step[] as readonly Step<PlannedCounter>[];
+    if (!fallback) return finish(this.store.apply(steps) as Verdict[]);
+    const planned = steps as readonly Step<PlannedCounter>[];
     const answer = fallback.holds(steps[0]) ? undefined : this.store.apply(steps);
-    if (!(answer instanceof Promise)) return finish(answer ?? fallback.apply(planned), steps);
+    if (!(answer instanceof Promise)) return finish(answer ?? fallback.apply(planned));
     return answer.then((verdicts: Answer) => {
       if (verdicts) fallback.observe(planned, verdicts);
-      return finish(verdicts ?? fallback.apply(planned), steps);
+      return finish(verdicts ?? fallback.apply(planned));
     });
   }
 }

@@ -1,16 +1,27 @@
 import { combine, type Decision, type Verdict } from "../decision.js";
 import { type Duration, readDuration } from "../options/duration.js";
 import { type LimitsInput, readLimits } from "../options/limit.js";
-import { readRecord } from "../options/read.js";
+import { badValue } from "../options/option-error.js";
+import { readRecord, readWhole } from "../options/read.js";
 import { type MemoryCounter, MemoryStore } from "../stores/memory/memory-store.js";
-import { Verb } from "../stores/store.js";
+import { isLeased, Verb } from "../stores/store.js";
 import { type CheckOptions, costOption, isPlainKey, type Key, StepReader } from "./arguments.js";
 import { Ledger } from "./ledger.js";
 import { LEDGER_OPTIONS, type LedgerOptions, readLedgerOptions } from "./ledger-options.js";
+import { type Reservation, reservationOf } from "./reservation.js";
+import { WaitingRoom } from "./waiting-room.js";
 
 export interface LimiterOptions extends LedgerOptions {
   /** One limit or a list. A call is charged to all of them or to none. */
   limits: LimitsInput;
+  /** How many calls of `wait` may be waiting at once. Default: 10,000. */
+  maxQueue?: number;
+}
+
+export interface WaitOptions extends CheckOptions {
+  signal?: AbortSignal;
+  /** The longest to wait. Default: as long as it takes. */
+  maxWait?: Duration;
 }
 
 export interface Limiter {
@@ -18,6 +29,19 @@ export interface Limiter {
   check(key: Key, options?: CheckOptions): Promise<Decision>;
   /** Says whether the cost would pass, and charges nothing. `remaining` is what is left now. */
   peek(key: Key, options?: CheckOptions): Promise<Decision>;
+  /**
+   * Charges an estimate, and takes a slot of each concurrency limit.
+   *
+   * @example
+   * await using reservation = await limiter.reserve("user:42", { cost: 4000 });
+   * if (reservation.allowed) await reservation.settle(await generateText());
+   */
+  reserve(key: Key, options?: CheckOptions): Promise<Reservation>;
+  /**
+   * Resolves when it is time to go, first come first served: with a denial if that is past `maxWait` or
+   * the queue is full. Rejects on abort, having spent nothing.
+   */
+  wait(key: Key, options?: WaitOptions): Promise<Decision>;
   /**
    * Denies the key for this long from now, in place of any earlier block. Like `unblock` and `reset`, it
    * resolves to false if the store failed, so that only this instance knows.
@@ -37,6 +61,12 @@ export interface MemoryLimiter extends Limiter {
   checkSync(key: Key, options?: CheckOptions): Decision;
 }
 
+function refuseLeased(): never {
+  throw new TypeError(
+    "headgate: a concurrency limit must know when the work ends. Use reserve(key), then settle().",
+  );
+}
+
 const stored = (verdicts: Verdict[]): boolean => verdicts.every((verdict) => !verdict.degraded);
 
 /**
@@ -49,20 +79,27 @@ const stored = (verdicts: Verdict[]): boolean => verdicts.every((verdict) => !ve
 export function createLimiter(options: LimiterOptions & { store?: MemoryStore }): MemoryLimiter;
 export function createLimiter(options: LimiterOptions): Limiter;
 export function createLimiter(options: LimiterOptions): MemoryLimiter {
-  readRecord(options, [], ["limits", ...LEDGER_OPTIONS]);
+  readRecord(options, [], ["limits", "maxQueue", ...LEDGER_OPTIONS]);
   const limits = readLimits(options.limits, ["limits"]);
   const settings = readLedgerOptions(options);
+  const maxQueue = readWhole(options.maxQueue ?? 10_000, ["maxQueue"], 0, 10_000_000);
   const ledger = new Ledger(settings);
-  const counters = limits.map((limit) => ledger.open(limit, settings.failure));
+  const counters = limits.map((limit) => ledger.open(limit, settings.conduct));
   ledger.attach(settings);
   const reader = new StepReader(counters);
   const memory = ledger.store instanceof MemoryStore ? ledger.store : undefined;
-  const lone = memory && counters.length === 1 ? (counters[0] as MemoryCounter) : undefined;
+  const waitingRoom = new WaitingRoom(ledger, maxQueue);
+  const leased = counters.some(isLeased);
+  const lone =
+    memory && counters.length === 1 && !leased && !settings.adaptive
+      ? (counters[0] as MemoryCounter)
+      : undefined;
 
   function charge(key: Key, callOptions?: CheckOptions): Decision | Promise<Decision> {
     if (memory && lone && callOptions === undefined && isPlainKey(key) && !ledger.closed) {
       return memory.charge(lone, key, 1);
     }
+    if (leased) refuseLeased();
     return ledger.apply(reader.charges(Verb.Charge, key, costOption(callOptions)), combine);
   }
 
@@ -83,6 +120,18 @@ export function createLimiter(options: LimiterOptions): MemoryLimiter {
     async peek(key, callOptions) {
       return ledger.apply(reader.charges(Verb.Peek, key, costOption(callOptions)), combine);
     },
+    async reserve(key, callOptions) {
+      const steps = reader.reservations(key, costOption(callOptions));
+      return ledger.apply(steps, (verdicts) => reservationOf(ledger, steps, verdicts));
+    },
+    async wait(key, callOptions = {}) {
+      if (leased) refuseLeased();
+      const { cost, signal, maxWait } = readRecord(callOptions, [], ["cost", "signal", "maxWait"]);
+      if (signal !== undefined && !(signal instanceof AbortSignal))
+        throw badValue(["signal"], signal, "Give an AbortSignal.");
+      const maxWaitMs = maxWait === undefined ? Infinity : readDuration(maxWait, ["maxWait"]);
+      return waitingRoom.wait(reader.reservations(key, cost), maxWaitMs, signal);
+    },
     async block(key, duration) {
       return ledger.apply(reader.edits(Verb.Block, key, readDuration(duration, ["duration"])), stored);
     },
@@ -92,6 +141,9 @@ export function createLimiter(options: LimiterOptions): MemoryLimiter {
     async reset(key) {
       return ledger.apply(reader.edits(Verb.Reset, key, 0), stored);
     },
-    close: () => ledger.close(),
+    close() {
+      waitingRoom.close();
+      return ledger.close();
+    },
   };
 }

@@ -13,7 +13,8 @@ import { isRecord, readChoice, readEach, readName, readRecord, readWhole } from 
 export interface LimitOptions {
   /** The units allowed each `per`: a whole number from 0. */
   limit: number;
-  per: Duration;
+  /** The period. For `concurrency` it is the lease, which may be left out and is then 30 s. */
+  per?: Duration;
   /** Default: `"sliding-window"`. */
   algorithm?: AlgorithmName;
   /**
@@ -21,6 +22,8 @@ export interface LimitOptions {
    * one leaving (default: five seconds' worth).
    */
   burst?: number;
+  /** Concurrency: for how long a slot is renewed at most. Default: `"1h"`. */
+  maxHold?: Duration;
   /** Default: the period in its shortest spelling, such as `"1m"`. */
   name?: string;
 }
@@ -67,12 +70,17 @@ function readBurst(
 }
 
 function readObject(value: unknown, place: Place): Limit {
-  const options = readRecord(value, place, ["limit", "per", "algorithm", "burst", "name"]);
+  const options = readRecord(value, place, ["limit", "per", "algorithm", "burst", "maxHold", "name"]);
   const size = readWhole(options.limit, [...place, "limit"], 0, MAX_UNITS);
-  const perMs = readDuration(options.per, [...place, "per"]);
   const names = Object.keys(ALGORITHMS) as AlgorithmName[];
   const algorithm = readChoice(options.algorithm ?? "sliding-window", [...place, "algorithm"], names);
+  const leased = algorithm === "concurrency";
+  const perMs = readDuration(options.per ?? (leased ? "30s" : undefined), [...place, "per"]);
+  if (!leased && options.maxHold !== undefined) {
+    throw badValue([...place, "maxHold"], options.maxHold, "Only a concurrency limit has that: remove it.");
+  }
   const limit: Limit = {
+    maxHoldMs: leased ? readDuration(options.maxHold ?? "1h", [...place, "maxHold"]) : 0,
     name: readName(options.name ?? formatDuration(perMs), [...place, "name"]),
     algorithm,
     limit: size,

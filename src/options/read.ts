@@ -29,6 +29,11 @@ export function readChoice<T extends string>(value: unknown, place: Place, choic
   return choice;
 }
 
+export function readFlag(value: unknown, place: Place): boolean {
+  if (typeof value === "boolean") return value;
+  throw badValue(place, value, "Give true or false.");
+}
+
 const MAX_NAME_LENGTH = 100;
 
 export function readName(value: unknown, place: Place): string {

@@ -1,14 +1,14 @@
-import { readKey } from "../limiter/arguments.js";
+import { amountFor, readKey } from "../limiter/arguments.js";
 import { digest } from "../stores/digest.js";
-import { type Step, Verb } from "../stores/store.js";
+import { newTicket, type Step, Verb } from "../stores/store.js";
 import { type Client, UNKNOWN } from "./address/client-finder.js";
 import type { Callback, IdentityKeySource, KeySource } from "./key-source.js";
 import type { OpenPolicy, RuleMatch } from "./open-policy.js";
-import type { OpenRule, RuleLimit } from "./open-rule.js";
+import type { Counters, OpenRule, RuleLimit } from "./open-rule.js";
 import { type RuleCost, readRuleCost } from "./read-rule.js";
 import { queryOf } from "./routes/path.js";
 
-export interface Charge extends Step {
+export interface Charge extends Step, Counters {
   readonly limit: RuleLimit;
 }
 
@@ -32,9 +32,18 @@ export class ChargeReader<Request> {
       const key = ownKey ?? this.#ip();
       const cost = this.#cost(rule);
       for (const limit of this.#limits(rule)) {
-        const counter = ownKey === undefined ? limit.ipCounter : limit.counter;
-        const amount = typeof cost === "number" ? cost : (cost.get(counter.name) ?? 1);
-        charges.push({ verb: Verb.Charge, counter, key, amount, limit });
+        const { counter, settled } = ownKey === undefined ? limit.byIp : limit.own;
+        const amount = amountFor(counter, typeof cost === "number" ? cost : (cost.get(counter.name) ?? 1));
+        const ticket = limit.refundable ? newTicket(amount) : undefined;
+        charges.push({
+          verb: ticket ? Verb.Reserve : Verb.Charge,
+          counter,
+          key,
+          amount,
+          ticket,
+          limit,
+          settled,
+        });
       }
     }
     return charges;

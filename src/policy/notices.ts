@@ -1,4 +1,5 @@
 import type { EventListener } from "../events.js";
+import { show } from "../options/option-error.js";
 
 const TRUST_MEND =
   'set trustProxy to your proxies\' ranges, such as ["10.0.0.0/8"], or to how many there are';
@@ -15,11 +16,19 @@ type Notice = keyof typeof MESSAGES;
 /** Things that any number of requests can bring up, and that are said once. */
 export class Notices {
   readonly #told: Partial<Record<Notice, true>> = {};
+  readonly #failed = new Set<string>();
 
   constructor(private readonly report: EventListener) {}
 
   pending(type: Notice): boolean {
     return this.#told[type] === undefined;
+  }
+
+  /** For an error in one of the user's functions that no request can carry. */
+  tellOfFailure(what: string, error: unknown): void {
+    if (this.#failed.has(what)) return;
+    this.#failed.add(what);
+    this.report({ type: "function-failed", message: `${what} failed with ${show(String(error))}.` });
   }
 
   tellOnce(type: Notice): void {

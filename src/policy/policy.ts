@@ -2,6 +2,7 @@ import type { Decision } from "../decision.js";
 import type { Cost, KeyValue } from "../limiter/arguments.js";
 import type { StoreErrorMode } from "../limiter/fallback.js";
 import type { LedgerOptions } from "../limiter/ledger-options.js";
+import type { Duration } from "../options/duration.js";
 import type { LimitsInput } from "../options/limit.js";
 
 /** A function of the framework's own request. It may be async; if it throws, the framework gets the error. */
@@ -29,9 +30,22 @@ export interface RuleBody<Request> {
   tiers?: Readonly<Record<string, LimitsInput>>;
   /** Default: the policy's. */
   onStoreError?: StoreErrorMode;
+  /** The responses whose charge is given back, so that only the others count: statuses, classes, or a function. */
+  refundOn?:
+    | OneOrMore<number | `${1 | 2 | 3 | 4 | 5}xx`>
+    | ((status: number, request: Request) => boolean | Promise<boolean>);
+  /** Blocks a key for this long when it is denied after its settled charges have used up the limit. */
+  ban?: Duration;
+  /** Counts, and reports what it would deny as `shadow-denied` events, with no other effect. */
+  shadow?: boolean;
 }
 
-export interface Rule<Request> extends RuleBody<Request> {
+interface OwnRule<Request> extends RuleBody<Request> {
+  /** `false` keeps this rule's limits whole under an `adaptive` policy. */
+  adaptive?: boolean;
+}
+
+export interface Rule<Request> extends OwnRule<Request> {
   /** Part of each counter's identity: a renamed rule starts afresh. */
   name: string;
   /** Such as `"POST /api/login"`, `"/items/:id"` or `"/api/**"`, on the full path. Default: every request. */
@@ -39,7 +53,7 @@ export interface Rule<Request> extends RuleBody<Request> {
 }
 
 /** A rule attached to a route. Routes whose rules have one `name` share their counts. */
-export interface RouteRule<Request> extends RuleBody<Request> {
+export interface RouteRule<Request> extends OwnRule<Request> {
   name?: string;
 }
 
@@ -49,7 +63,7 @@ export type IdentitySource<Request> = `header:${string}` | FromRequest<Request, 
 export const HEADER_STYLES = ["x-ratelimit", "ietf", "both", "none"] as const;
 export type HeaderStyle = (typeof HEADER_STYLES)[number];
 
-/** An HTTP policy. `limits` at the top, with `match`, `by`, `cost` and `tiers`, is short for one rule. */
+/** An HTTP policy. `limits` at the top, with a rule's other fields, is short for one rule. */
 export interface Policy<Request = unknown, OnDenied = never>
   extends LedgerOptions,
     Partial<RuleBody<Request>> {
@@ -80,6 +94,8 @@ export interface Policy<Request = unknown, OnDenied = never>
 /** A decision, with the rule that its deciding limit belongs to. */
 export interface RequestDecision extends Decision {
   rule: string;
+  /** Replaces what the rules with a `cost` have charged by the actual cost. Only the first call counts. */
+  settle(actualCost?: Cost): Promise<void>;
 }
 
 /** What every middleware has. */

@@ -2,9 +2,10 @@ import type { Limit } from "../algorithms/rate.js";
 import { readCost } from "../limiter/arguments.js";
 import type { StoreErrorMode } from "../limiter/fallback.js";
 import { readStoreErrorMode } from "../limiter/ledger-options.js";
+import { readDuration } from "../options/duration.js";
 import { readLimits } from "../options/limit.js";
 import { badValue, OptionError, type Place, show } from "../options/option-error.js";
-import { isRecord, readEach, readRecord } from "../options/read.js";
+import { isRecord, readEach, readFlag, readRecord } from "../options/read.js";
 import {
   type Callback,
   type IdentityKeySource,
@@ -12,6 +13,7 @@ import {
   kindOf,
   readKeySource,
 } from "./key-source.js";
+import { type RefundTest, readRefundOn } from "./refund-on.js";
 import { type Pattern, readPatterns } from "./routes/pattern.js";
 
 export interface Identity {
@@ -35,11 +37,18 @@ export interface RuleSpec {
   /** The names of its limits in all tiers. */
   readonly limitNames: string[];
   readonly onStoreError: StoreErrorMode | undefined;
+  /** Whether it has a `cost`, which a handler can then settle. */
+  readonly metered: boolean;
+  readonly refundOn: RefundTest | undefined;
+  /** 0 for no ban. */
+  readonly banMs: number;
+  readonly shadow: boolean;
+  readonly adaptive: boolean;
 }
 
-export const RULE_BODY_OPTIONS = ["limits", "by", "cost", "tiers"] as const;
+export const RULE_BODY_OPTIONS = ["limits", "by", "cost", "tiers", "refundOn", "ban", "shadow"] as const;
 /** What a rule can set for itself that a policy sets for all. */
-export const RULE_OVERRIDES = ["onStoreError"] as const;
+export const RULE_OVERRIDES = ["onStoreError", "adaptive"] as const;
 
 export function readRuleCost(value: unknown, place: Place, limitNames: string[]): RuleCost {
   if (!isRecord(value)) return readCost(value, place);
@@ -110,5 +119,11 @@ export function readRule(
     tiers,
     limitNames,
     onStoreError: readStoreErrorMode(options.onStoreError, [...place, "onStoreError"]),
+    metered: cost !== undefined,
+    refundOn: readRefundOn(options.refundOn, [...place, "refundOn"]),
+    banMs: options.ban === undefined ? 0 : readDuration(options.ban, [...place, "ban"]),
+    shadow: readFlag(options.shadow ?? false, [...place, "shadow"]),
+    // In the short form, `adaptive` is the policy's.
+    adaptive: place.length === 0 || readFlag(options.adaptive ?? true, [...place, "adaptive"]),
   };
 }

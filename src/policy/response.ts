@@ -1,5 +1,7 @@
 import type { Verdict } from "../decision.js";
 import { formatDuration } from "../options/duration.js";
+import { isLeased } from "../stores/store.js";
+import type { Admission } from "./admission.js";
 import type { Charge } from "./charges.js";
 import type { HeaderStyle, RequestDecision } from "./policy.js";
 
@@ -18,13 +20,18 @@ export interface Problem {
 
 /** What the policy made of a request. */
 export interface Outcome {
-  /** `undefined` if the request was refused before any rule. */
+  /** `undefined` if no rule was enforced. */
   readonly decision: RequestDecision | undefined;
   /** Names and values in turn. */
   readonly headers: readonly string[];
   /** Set if the request must not go on. */
   readonly problem: Problem | undefined;
+  /** If set, call it when the response ends, with its status, or with none if the client has left. */
+  readonly end?: (status: number | undefined) => void;
 }
+
+/** For a request under shadow rules alone. */
+export const UNLIMITED: Outcome = { decision: undefined, headers: [], problem: undefined };
 
 const refusal = (status: Problem["status"], title: string, detail: string): Outcome => ({
   decision: undefined,
@@ -46,7 +53,8 @@ function ietfHeaders(charges: readonly Charge[], verdicts: Verdict[]): string[] 
   const states = charges.map(({ limit, counter }, index) => {
     const { allowed, remaining, resetMs, retryAfterMs } = verdicts[index];
     const name = fieldString(limit.label);
-    const window = counter.perMs % 1000 === 0 ? `;w=${counter.perMs / 1000}` : "";
+    const wholeSeconds = counter.perMs % 1000 === 0 ? `;w=${counter.perMs / 1000}` : "";
+    const window = isLeased(counter) ? ';qu="concurrent-requests"' : wholeSeconds;
     policies.push(`${name};q=${fieldInteger(verdicts[index].limit)}${window}`);
     const left = fieldInteger(remaining);
     const time = seconds(allowed || retryAfterMs === Infinity ? resetMs : retryAfterMs);
@@ -62,7 +70,8 @@ function problemOf(decision: RequestDecision, deciding: Charge, violated: Charge
     const detail = `The rate limit cannot be checked just now.${retry}`;
     return { type: "about:blank", title: "Service Unavailable", status: 503, detail, retryAfter };
   }
-  const limit = `"${deciding.limit.label}" (${decision.limit} per ${formatDuration(deciding.counter.perMs)})`;
+  const span = isLeased(deciding.counter) ? "at once" : `per ${formatDuration(deciding.counter.perMs)}`;
+  const limit = `"${deciding.limit.label}" (${decision.limit} ${span})`;
   const causes: Partial<Record<typeof decision.reason, string>> = {
     blocked: `This client is blocked under the limit ${limit}.`,
     "too-costly": `This request costs more than the limit ${limit} ever allows.`,
@@ -79,7 +88,7 @@ function problemOf(decision: RequestDecision, deciding: Charge, violated: Charge
 
 export function outcomeOf(
   style: HeaderStyle,
-  decision: RequestDecision,
+  decision: Admission,
   deciding: Charge,
   charges: readonly Charge[],
   verdicts: Verdict[],
@@ -97,6 +106,8 @@ export function outcomeOf(
         ]
       : [];
   if (style === "ietf" || style === "both") headers.push(...ietfHeaders(charges, verdicts));
+  if (decision.awaitsEnd)
+    return { decision, headers, problem: undefined, end: (status) => void decision.end(status) };
   if (decision.allowed) return { decision, headers, problem: undefined };
   const violated = charges.filter((_, index) => !verdicts[index].allowed);
   const problem = problemOf(decision, deciding, violated);
@@ -105,10 +116,9 @@ export function outcomeOf(
 }
 
 /** Of two stacked limiters, the one with less remaining speaks for the request. */
-export function speaks(outcome: Outcome, earlier: RequestDecision | null | undefined): boolean {
+export function speaks({ decision, problem }: Outcome, earlier: RequestDecision | null | undefined): boolean {
   return (
-    !earlier ||
-    outcome.problem !== undefined ||
-    (outcome.decision as RequestDecision).remaining <= earlier.remaining
+    problem !== undefined ||
+    (decision !== undefined && decision.remaining <= (earlier?.remaining ?? Infinity))
   );
 }

@@ -1,11 +1,12 @@
-import { block, issueTicket, judgeAt, refund } from "../algorithms/judge.js";
+import { block, issueTicket, judgeAt, owe, refund } from "../algorithms/judge.js";
 import type { StatePage } from "../algorithms/state.js";
 import type { Verdict } from "../decision.js";
 import { isCharge, isEdit, type Step, type Ticket, Verb } from "./store.js";
 
 /** Whether the step would leave something on a key that has no state. */
 export function createsState({ verb, counter, amount }: Step, commit: boolean): boolean {
-  return amount > 0 && (verb === Verb.Block || (isCharge(verb) && commit && amount <= counter.capacity));
+  const forced = verb === Verb.Owe || verb === Verb.Renew || verb === Verb.Block;
+  return amount > 0 && (forced || (isCharge(verb) && commit && amount <= counter.capacity));
 }
 
 /** Does to a key's state what the step's verb says. A charge is made only with `commit`. */
@@ -18,7 +19,8 @@ export function runStep(
   spendAt = now,
 ): Verdict {
   const { verb, counter, amount, ticket } = step;
-  if (verb === Verb.Refund) refund(page, row, counter, now, amount, ticket as Ticket);
+  if (verb === Verb.Refund || verb === Verb.Renew) refund(page, row, counter, now, amount, ticket as Ticket);
+  if (verb === Verb.Owe || verb === Verb.Renew) owe(page, row, counter, now, amount, spendAt);
   else if (verb === Verb.Block) block(page, row, spendAt, amount);
   else if (verb === Verb.Reset) page.clear(row);
   const verdict = judgeAt(
@@ -30,7 +32,7 @@ export function runStep(
     commit && isCharge(verb),
     spendAt,
   );
-  if (verb === Verb.Reserve && commit && amount > 0 && verdict.allowed)
-    issueTicket(page, row, ticket as Ticket);
+  const reserved = verb === Verb.Reserve && commit && amount > 0 && verdict.allowed;
+  if (reserved || verb === Verb.Renew) issueTicket(page, row, ticket as Ticket);
   return verdict;
 }

@@ -21,6 +21,10 @@ export const enum Verb {
   Glance,
   /** Gives `amount` back to the charge of the step's ticket, as far as that charge still counts. */
   Refund,
+  /** Spends `amount`, which is above 0, whether or not it fits. */
+  Owe,
+  /** Refunds and owes in one, and brings the ticket up to date: the charge then counts from now. */
+  Renew,
   /** Denies the key for `amount` milliseconds. 0 lifts its block. */
   Block,
   /** Forgets the key. */
@@ -30,6 +34,8 @@ export const enum Verb {
 export const isCharge = (verb: Verb): boolean => verb <= Verb.Reserve;
 /** Whether the verb changes a key without asking if `amount` fits. Its verdict is that of a cost of 0. */
 export const isEdit = (verb: Verb): boolean => verb >= Verb.Refund;
+
+export const isLeased = (counter: Counter): boolean => counter.maxHoldMs > 0;
 
 export function newTicket(cost: number): Ticket {
   return { generation: Math.floor(Math.random() * 2 ** 52) + 1, at: 0, cost };

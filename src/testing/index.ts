@@ -5,6 +5,7 @@ import { createLimiter, type Limiter } from "../limiter/limiter.js";
 import type { Store } from "../stores/store.js";
 import type { Case, Setting } from "./case.js";
 import { countingCases } from "./counting.js";
+import { reservingCases } from "./reserving.js";
 import { timingCases } from "./timing.js";
 import { verbCases } from "./verbs.js";
 
@@ -56,7 +57,7 @@ export function conformanceTests(
   createStore: () => Store | Promise<Store>,
   { clockDoubtMs = 0 }: ConformanceOptions = {},
 ): ConformanceTest[] {
-  return [...countingCases, ...verbCases, ...timingCases].map(([name, body]) => ({
+  return [...countingCases, ...verbCases, ...reservingCases, ...timingCases].map(([name, body]) => ({
     name,
     run: () => runCase(body, createStore, clockDoubtMs),
   }));

@@ -37,7 +37,8 @@ const onExpress = (express) => ({
   onDenied: (_request, response, { name }) => response.send(`slow down: ${name}`),
   create({ policies, mounted, onRoute, trust, reached }) {
     const limiters = policies.map(forExpress);
-    const handler = (route) => (request, response) => response.json(reached(route, request.rateLimit));
+    const handler = (route) => (request, response, next) =>
+      reached(route, request.rateLimit).then((body) => response.json(body), next);
     const app = express().set("trust proxy", { all: true, one: 1 }[trust] ?? false);
     app.use((_request, response, next) => response.setHeader(...CORS) && next());
     const api = express.Router();
@@ -80,8 +81,8 @@ const koa = {
   },
   create({ policies, mounted, onRoute, trust, reached }) {
     const limiters = policies.map(forKoa);
-    const handler = (route) => (context) => {
-      context.body = reached(route, context.state.rateLimit);
+    const handler = (route) => async (context) => {
+      context.body = await reached(route, context.state.rateLimit);
     };
     const app = new Koa({ proxy: trust !== undefined, maxIpsCount: trust === "one" ? 1 : 0 });
     app.use((context, next) => {
@@ -103,7 +104,8 @@ const hono = {
   onDenied: (context, { name }) => context.text(`slow down: ${name}`),
   create({ policies, mounted, onRoute, reached }) {
     const limiters = policies.map(forHono);
-    const handler = (route) => (context) => Response.json(reached(route, context.get("rateLimit")));
+    const handler = (route) => async (context) =>
+      Response.json(await reached(route, context.get("rateLimit")));
     const app = new Hono().onError((error, context) => context.text(error.message, 500));
     app.use((context, next) => context.header(...CORS) ?? next());
     const api = new Hono();
@@ -122,7 +124,8 @@ const fetch = {
   onDenied: (_request, { name }) => new Response(`slow down: ${name}`, { status: 429 }),
   create({ policies, reached }) {
     const limiters = policies.map(forFetch);
-    const handler = (request) => Response.json(reached(routeOf(request.url), decisionOf(request)));
+    const handler = async (request) =>
+      Response.json(await reached(routeOf(request.url), decisionOf(request)));
     const limited = limiters.reduceRight((inner, limit) => limit(inner), handler);
     const server = webServer(async (...args) => {
       const response = await limited(...args).catch((error) => new Response(error.message, { status: 500 }));
@@ -143,9 +146,8 @@ const node = {
       try {
         for (const limit of limiters) if (!(await limit(request, response))) return;
         const route = request.url.startsWith("//") ? "other" : routeOf(request.url);
-        response
-          .setHeader("Content-Type", "application/json")
-          .end(JSON.stringify(reached(route, request.rateLimit)));
+        const body = JSON.stringify(await reached(route, request.rateLimit));
+        response.setHeader("Content-Type", "application/json").end(body);
       } catch (error) {
         response.writeHead(500).end(error.message);
       }

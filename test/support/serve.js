@@ -13,11 +13,12 @@ export async function listen(server, socketPath) {
 }
 
 /** Serves the app of frameworks.js under one policy or several. */
-export async function serve(framework, policies, { socketPath, ...settings } = {}) {
+export async function serve(framework, policies, { socketPath, during, ...settings } = {}) {
   const handled = [];
   const events = [];
-  const reached = (route, decision) => {
+  const reached = async (route, decision) => {
     handled.push(route);
+    await during?.(decision);
     return { route, decision };
   };
   const withEvents = [policies]

@@ -1,8 +1,9 @@
 import { isBlocked } from "../../algorithms/judge.js";
+import { isLeased } from "../store.js";
 import { rowOf, type Slab, type Table } from "./slab.js";
 
 // A key's claim to stay is the part of its limit that it has spent, doubled if it has been denied
-// since its last charge. Blocked keys rank above that, and the newest keys above all: or a store full
+// since its last charge. Blocks and leases rank above that, and the newest keys above all: or a store full
 // of clients at their limit would forget each newcomer before its second request.
 const AT_LIMIT = 0.999;
 const MAX_SPENDING_CLAIM = 2;
@@ -50,6 +51,7 @@ export class Evictor {
     const row = rowOf(slot);
     if (isBlocked(page, row, now)) return BLOCKED;
     const { counter } = page.tables[row] as Table;
-    return Math.min(MAX_SPENDING_CLAIM, counter.algorithm.spent(page, row, counter, now) * page.weights[row]);
+    const spent = counter.algorithm.spent(page, row, counter, now);
+    return spent > 0 && isLeased(counter) ? BLOCKED : Math.min(MAX_SPENDING_CLAIM, spent * page.weights[row]);
   }
 }

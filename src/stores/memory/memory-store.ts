@@ -74,9 +74,9 @@ export class MemoryStore implements Store<MemoryCounter> {
   open(counter: Counter): MemoryCounter {
     const table = this.#tables.get(counter.id) ?? { counter, slots: new Map() };
     this.#tables.set(counter.id, table);
-    const { id, name, algorithm, limit, perMs, capacity, sliceMs, queues } = counter;
+    const { id, name, algorithm, limit, perMs, capacity, sliceMs, queues, maxHoldMs } = counter;
     const unitShare = 1 / Math.max(1, capacity);
-    return { id, name, algorithm, limit, perMs, capacity, sliceMs, queues, table, unitShare };
+    return { id, name, algorithm, limit, perMs, capacity, sliceMs, queues, maxHoldMs, table, unitShare };
   }
 
   apply(steps: readonly Step<MemoryCounter>[]): Verdict[] {
@@ -161,7 +161,7 @@ export class MemoryStore implements Store<MemoryCounter> {
     const page = this.#slab.pageOf(slot);
     const row = rowOf(slot);
     const verdict = runStep(page, row, step, now, commit);
-    if (isCharge(verb)) page.weights[row] = weightOf(counter, verdict);
+    if (isCharge(verb) || verb === Verb.Owe) page.weights[row] = weightOf(counter, verdict);
     else if (isEdit(verb) && verdict.resetMs === 0) this.#slab.remove(slot);
     return verdict;
   }

@@ -100,7 +100,7 @@ export class Batch {
     let at = CLOCK_BYTES + this.#steps.length * VERDICT.bytes;
     // A step with a ticket has an action to itself, so these are in the order of the steps.
     for (const { step } of this.#actions) {
-      if (step.verb !== Verb.Reserve || !step.ticket) continue;
+      if (!step.ticket || (step.verb !== Verb.Reserve && step.verb !== Verb.Renew)) continue;
       step.ticket.generation = view.getFloat64(at, true) || step.ticket.generation;
       step.ticket.at = view.getFloat64(at + 8, true);
       at += RECEIPT.bytes;

@@ -16,7 +16,7 @@ import { ACTION_FACTOR, RECEIPT, SNAPSHOT, UNREADABLE, VERDICT } from "./wire.js
 
 const runStep = `
   local charging, cost, left, wait = verb <= ${Verb.Reserve}, verb < ${Verb.Refund} and amount or 0, ${UNREADABLE}, 0
-  local commit, refunding = charging and not vetoed, false
+  local commit, refunding, owing = charging and not vetoed, false, false
   if verb == ${Verb.Reset} then
     ${clearState}
     changed = true
@@ -24,14 +24,14 @@ const runStep = `
   if version == ${FORMAT_VERSION} then
     if verb == ${Verb.Block} then
       blocked, changed = amount > 0 and now + amount or NEVER, true
-    elseif verb == ${Verb.Refund} then
-      refunding = amount > 0 and generation == ticket
+    elseif verb >= ${Verb.Refund} and verb <= ${Verb.Renew} then
+      refunding, owing = verb ~= ${Verb.Owe} and amount > 0 and generation == ticket, verb ~= ${Verb.Refund}
     end
     ${judgeLua}
   end
-  if verb == ${Verb.Reserve} then
-    local made = commit and cost > 0 and wait >= 0 and left >= 0
-    if made and generation == 0 then generation = ticket end
+  if ticket and (verb == ${Verb.Reserve} or verb == ${Verb.Renew}) then
+    local made = owing or (commit and cost > 0 and wait >= 0 and left >= 0)
+    if made and generation == 0 then generation = ticket + 1 end
     receipts = receipts or {}
     receipts[step] = pack('${RECEIPT.format}', made and generation or 0, made and stamp or 0)
   end

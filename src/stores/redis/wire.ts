@@ -4,7 +4,7 @@
 // a ticket's [generation, time, cost] if it has one. A marker's key comes last among the keys.
 //
 // Its reply is bytes: Redis's time, and if the deadline was kept, a VERDICT for each step, a RECEIPT for
-// each that reserves, then any SNAPSHOTs. Formats are those of Lua's `struct`.
+// each that reserves or renews, then any SNAPSHOTs. Formats are those of Lua's `struct`.
 
 /** A step is its action's number times this, plus its key's number. Both count from 1. */
 export const ACTION_FACTOR = 4096;

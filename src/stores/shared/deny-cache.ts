@@ -2,7 +2,7 @@ import { judge } from "../../algorithms/judge.js";
 import type { StatePage } from "../../algorithms/state.js";
 import { decodeState } from "../../algorithms/state-format.js";
 import type { Verdict } from "../../decision.js";
-import { type Counter, isCharge, isEdit, type Step, Verb } from "../store.js";
+import { type Counter, isCharge, isEdit, isLeased, type Step, Verb } from "../store.js";
 
 const LIFETIME_MS = 1000;
 const MAX_SNAPSHOTS = 20_000;
@@ -72,7 +72,8 @@ export class DenyCache {
 
   /** Keeps a stored state, which was read at `storeNow` by a call sent at `sentAt`. */
   remember({ counter, key }: Step<CachedCounter>, bytes: Buffer, storeNow: number, sentAt: number): void {
-    if (this.#count >= MAX_SNAPSHOTS) return;
+    // A slot can be freed elsewhere at any moment.
+    if (this.#count >= MAX_SNAPSHOTS || isLeased(counter)) return;
     const receivedAt = performance.now();
     if (this.#timer === undefined) {
       this.#emptyAt = receivedAt + LIFETIME_MS;

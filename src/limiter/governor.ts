@@ -1,0 +1,94 @@
+import type { EventListener } from "../events.js";
+import { badValue, show } from "../options/option-error.js";
+import { readFunction, readRecord } from "../options/read.js";
+import { processLoad } from "./process-load.js";
+
+export interface AdaptiveOptions {
+  /** Your own signal, from 0 to 1, asked four times a second. Default: this process's CPU and event loop. */
+  load?: () => number;
+  /** The least part of each limit that stays in force. Default: 0.1. */
+  floor?: number;
+}
+
+export interface AdaptiveSettings extends AdaptiveOptions {
+  readonly floor: number;
+}
+
+export function readAdaptive(value: unknown): AdaptiveSettings | undefined {
+  if (value === undefined || value === false) return undefined;
+  const { load, floor = 0.1 } =
+    value === true ? {} : (readRecord(value, ["adaptive"], ["load", "floor"]) as AdaptiveOptions);
+  if (typeof floor !== "number" || !(floor > 0 && floor <= 1)) {
+    throw badValue(
+      ["adaptive", "floor"],
+      floor,
+      "Give a part of the limit above 0 and up to 1, such as 0.25.",
+    );
+  }
+  return { load: readFunction(load, ["adaptive", "load"]), floor };
+}
+
+const SAMPLE_MS = 250;
+// Between these two nothing changes, which is what keeps the limits from flapping.
+const OVERLOADED = 0.9;
+const CALM = 0.8;
+const IDLE = 0.5;
+/** One long sample is a pause, not an overload. */
+const SAMPLES_TO_LOWER = 2;
+const SAMPLES_TO_RAISE = 3;
+const LOWER_BY = 0.75;
+const RAISE_BY = { calm: 1.05, idle: 1.25 };
+
+/** Works out the part of each limit that is in force: down fast under load, and back up by small steps. */
+export class Governor {
+  factor = 1;
+  #overloadedSamples = 0;
+  #calmSamples = 0;
+  #processLoad: (() => number) | undefined;
+  #toldOfBadLoad = false;
+  readonly #timer = setInterval(() => this.#sample(), SAMPLE_MS);
+
+  constructor(
+    public settings: AdaptiveSettings,
+    private readonly report: EventListener,
+  ) {
+    this.#timer.unref?.();
+  }
+
+  stop(): void {
+    clearInterval(this.#timer);
+  }
+
+  #sample(): void {
+    const load = this.#read();
+    this.#overloadedSamples = load > OVERLOADED ? this.#overloadedSamples + 1 : 0;
+    this.#calmSamples = load < CALM ? this.#calmSamples + 1 : 0;
+    let factor = this.factor;
+    if (this.#overloadedSamples === SAMPLES_TO_LOWER) factor *= LOWER_BY;
+    if (this.#calmSamples === SAMPLES_TO_RAISE) factor *= load < IDLE ? RAISE_BY.idle : RAISE_BY.calm;
+    this.#overloadedSamples %= SAMPLES_TO_LOWER;
+    this.#calmSamples %= SAMPLES_TO_RAISE;
+    factor = Math.min(1, Math.max(this.settings.floor, factor));
+    if (factor === this.factor) return;
+    this.factor = factor;
+    const message = `limits are at ${Math.round(factor * 100)}%, with the load at ${Math.round(load * 100)}%.`;
+    this.report({ type: "limits-adjusted", message, factor, load });
+  }
+
+  /** A signal that fails counts as no load: it must not hold the limits down for good. */
+  #read(): number {
+    let problem: string;
+    try {
+      const signal = this.settings.load ?? this.#processLoad;
+      if (!signal) this.#processLoad = processLoad(SAMPLE_MS);
+      const load = signal ? signal() : 0;
+      if (typeof load === "number" && load >= 0) return load;
+      problem = `returned ${show(load)}. Return a number from 0 to 1`;
+    } catch (error) {
+      problem = `threw ${show(String(error))}`;
+    }
+    if (!this.#toldOfBadLoad) this.report({ type: "function-failed", message: `adaptive.load ${problem}.` });
+    this.#toldOfBadLoad = true;
+    return 0;
+  }
+}

@@ -1,0 +1,18 @@
+import { badValue, type Place } from "../options/option-error.js";
+import { readEach } from "../options/read.js";
+
+export type RefundTest = (status: number, request: never) => unknown;
+
+/** Reads statuses and classes such as `2xx`, or the user's own function. */
+export function readRefundOn(value: unknown, place: Place): RefundTest | undefined {
+  if (value === undefined || typeof value === "function") return value as RefundTest | undefined;
+  const mend = 'Give statuses such as 204, classes such as "2xx", or a function.';
+  const wanted = readEach(value, place, (item, itemPlace) => {
+    const text =
+      typeof item === "string" || typeof item === "number" ? String(item).trim().toLowerCase() : "";
+    if (!/^[1-5](?:\d\d|xx)$/.test(text)) throw badValue(itemPlace, item, mend);
+    return text;
+  });
+  if (wanted.length === 0) throw badValue(place, value, mend);
+  return (status) => wanted.includes(`${status}`) || wanted.includes(`${Math.floor(status / 100)}xx`);
+}

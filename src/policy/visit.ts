@@ -1,0 +1,109 @@
+import { decidingIndex, type Verdict } from "../decision.js";
+import { show } from "../options/option-error.js";
+import type { Client } from "./address/client-finder.js";
+import { Admission } from "./admission.js";
+import { imposeBans, mayBan } from "./ban.js";
+import { type Charge, ChargeReader } from "./charges.js";
+import type { Callback } from "./key-source.js";
+import type { OpenPolicy, RuleMatch } from "./open-policy.js";
+import { type Outcome, outcomeOf, UNLIMITED } from "./response.js";
+
+/** `undefined` if no rule applies. A promise only if something had to be waited for. */
+export type Handled = Outcome | undefined | Promise<Outcome | undefined>;
+
+/** The longest that a timer can wait. */
+const MAX_DELAY_MS = 2 ** 31 - 1;
+
+const isShadow = (match: RuleMatch): boolean => match.value.shadow;
+const asksUser = (match: RuleMatch): boolean => match.value.callbacks.length > 0;
+
+function andThen<T, U>(value: T | Promise<T>, next: (value: T) => U | Promise<U>): U | Promise<U> {
+  return value instanceof Promise ? value.then(next) : next(value);
+}
+
+/** One request on its way through the rules that it falls under. */
+export class Visit<Request> {
+  /** What the user's functions have returned, so that each is called once. */
+  #answers: Map<Callback, unknown> | undefined;
+
+  constructor(
+    private readonly policy: OpenPolicy<Request>,
+    private readonly request: Request,
+    private readonly client: Client | undefined,
+  ) {}
+
+  run(matches: RuleMatch[]): Handled {
+    if (!matches.some(isShadow)) return this.#enforce(matches);
+    const enforced = matches.filter((match) => !isShadow(match));
+    return andThen(enforced.length > 0 ? this.#enforce(enforced) : UNLIMITED, (outcome) => {
+      if (outcome.problem) return outcome;
+      const trials = matches.filter(isShadow).map((match) => this.#shadow(match));
+      const end = (status: number | undefined): void => {
+        outcome.end?.(status);
+        for (const trial of trials) void trial.then((admission) => admission?.end(status));
+      };
+      return { ...outcome, end: outcome.end || matches.some(({ value }) => value.holds) ? end : undefined };
+    });
+  }
+
+  #enforce(matches: RuleMatch[]): Outcome | Promise<Outcome> {
+    return this.#charge(matches, (admission, charges, verdicts) => {
+      const outcome = outcomeOf(
+        this.policy.spec.headers,
+        admission,
+        charges[decidingIndex(verdicts)],
+        charges,
+        verdicts,
+      );
+      if (admission.delayMs === 0) return outcome;
+      return new Promise((resolve) =>
+        setTimeout(resolve, Math.min(admission.delayMs, MAX_DELAY_MS), outcome),
+      );
+    });
+  }
+
+  /** A shadow rule is charged by itself, and nothing waits for it or fails with it. */
+  async #shadow(match: RuleMatch): Promise<Admission | undefined> {
+    const { ledger, notices } = this.policy;
+    const rule = match.value.name;
+    try {
+      return await this.#charge([match], (decision, [{ key }]) => {
+        const message = `the shadow rule ${show(rule)} would have denied a request.`;
+        if (!decision.allowed) ledger.report({ type: "shadow-denied", message, rule, key, decision });
+        return decision;
+      });
+    } catch (error) {
+      if (!ledger.closed) notices.tellOfFailure(`the shadow rule ${show(rule)}`, error);
+      return undefined;
+    }
+  }
+
+  #charge<T>(
+    matches: RuleMatch[],
+    conclude: (admission: Admission, charges: Charge[], verdicts: Verdict[]) => T | Promise<T>,
+    asked = !matches.some(asksUser),
+  ): T | Promise<T> {
+    if (!asked) return this.#ask(matches).then(() => this.#charge(matches, conclude, true));
+    const { policy, request } = this;
+    const charges = new ChargeReader(policy, request, this.client, this.#answers).read(matches);
+    const finish = (verdicts: Verdict[]): T | Promise<T> =>
+      conclude(new Admission(policy, request, charges, verdicts), charges, verdicts);
+    return policy.ledger.apply(charges, (verdicts) =>
+      mayBan(charges, verdicts) && !policy.ledger.closed
+        ? imposeBans(policy.ledger, charges, verdicts).then(finish)
+        : finish(verdicts),
+    ) as T | Promise<T>;
+  }
+
+  async #ask(matches: RuleMatch[]): Promise<void> {
+    this.#answers ??= new Map();
+    const answers = this.#answers;
+    for (const match of matches) {
+      for (const callback of match.value.callbacks) {
+        // Shadow rules ask side by side, so what is kept first may be a promise.
+        if (!answers.has(callback)) answers.set(callback, callback(this.request as never));
+        answers.set(callback, await answers.get(callback));
+      }
+    }
+  }
+}
