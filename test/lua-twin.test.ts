@@ -20,7 +20,10 @@ describe.skipIf(!hasRedis)("the Lua twins (needs redis-server)", () => {
     vi.spyOn(DenyCache.prototype, "remember").mockImplementation(() => {});
     vi.spyOn(Sweeper.prototype, "sweep").mockImplementation(() => {});
     redis = await startRedis();
-    const script = SCRIPT.replace("call('TIME')", "{ ARGV[2], ARGV[3] }").replace("math.abs(ttl)", "1e7");
+    const script = SCRIPT.replace("call('TIME')", "{ ARGV[2], ARGV[3] }").replace(
+      "format('%d', ttl)",
+      "'10000000'",
+    );
     hash = await redis.admin.script("LOAD", script);
   });
   afterAll(() => redis.stop());

@@ -157,13 +157,13 @@ describe.skipIf(!hasRedis)("the Redis store (needs redis-server)", () => {
       redisStore({ url: redis.url, prefix: "own" }),
     );
     const key = "own:format:::sw:1m::a";
-    await redis.admin.set(key, "\x02".repeat(61));
+    await redis.admin.set(key, "\x02".repeat(65));
     const decisions = await Promise.all([check("a"), check("a"), check("b")]);
     expect([decisions.map(({ degraded }) => degraded), events]).toEqual([
       [true, true, false],
       ["store-unreadable"],
     ]);
-    expect(await redis.admin.get(key)).toBe("\x02".repeat(61));
+    expect(await redis.admin.get(key)).toBe("\x02".repeat(65));
     await reset("a");
     expect(await check("a")).toMatchObject({ remaining: 4 });
   });

@@ -3,7 +3,7 @@ import { ENTRY, SUMMARY } from "./state-format.js";
 import { CLEAR_SPENDING, type Twin } from "./twin.lua.js";
 
 // `first` is the newest entry's units and `second` the oldest entry's time. The history is `stored`
-// entries in Redis, of which `value` holds the last, then those packed in `added`. The first `dead`
+// entries in Redis, of which `value` may hold the last, then those packed in `added`. The first `dead`
 // of them have expired.
 const ENTRY_COUNT = `stored + #added / ${ENTRY.bytes}`;
 
@@ -14,8 +14,9 @@ const readEntry = (index: string): string => `
   if offset < 0 then
     offset = ${index} * ${ENTRY.bytes}
     if viewKey ~= key or offset < viewAt or offset >= viewAt + #view then
+      local span = viewKey == key and ${64 * ENTRY.bytes} or ${3 * ENTRY.bytes}
       viewKey, viewAt = key, offset
-      view = call('GETRANGE', keys[key], format('%d', offset), format('%d', offset + ${64 * ENTRY.bytes - 1}))
+      view = call('GETRANGE', keys[key], format('%d', offset), format('%d', offset + span - 1))
     end
     source, offset = view, offset - viewAt
   end

@@ -8,8 +8,11 @@ import { Cell, StatePage } from "./state.js";
 export const FORMAT_VERSION = 1;
 /** Time and units. */
 export const ENTRY = { format: "<dd", bytes: 16 };
-/** The cells, the generation, when the store drops the key, how many entries have expired, and the version. */
-export const SUMMARY = { format: `<${"d".repeat(Cell.Count)}ddI4B`, bytes: 8 * Cell.Count + 8 + 8 + 4 + 1 };
+/** The cells, the generation, when the store drops the key, the number of entries and of expired ones, the version. */
+export const SUMMARY = {
+  format: `<${"d".repeat(Cell.Count)}ddI4I4B`,
+  bytes: 8 * Cell.Count + 8 + 8 + 4 + 4 + 1,
+};
 
 /** Reads a stored state into row 0 of a new page. No bytes are a key never seen. */
 export function decodeState(bytes: Buffer): StatePage {
@@ -35,6 +38,7 @@ export function encodeState(page: StatePage, keptUntil: number): Buffer {
   for (let cell = 0; cell < Cell.Count; cell++) at = bytes.writeDoubleLE(page.cells[cell], at);
   at = bytes.writeDoubleLE(page.generation(0), at);
   at = bytes.writeDoubleLE(keptUntil, at);
+  at = bytes.writeUInt32LE((history.length - history[0]) / 2, at);
   bytes.writeUInt8(FORMAT_VERSION, bytes.writeUInt32LE(0, at));
   return bytes;
 }

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isReadable } from "../../algorithms/state-format.js";
-import type { CachedCounter } from "../shared/deny-cache.js";
+import { type CachedCounter, MAX_SNAPSHOT_BYTES } from "../shared/deny-cache.js";
 import type { Lane, LaneHost, Task } from "../shared/lane.js";
 import { Liveness } from "../shared/liveness.js";
 import { type Answer, isCharge, type Step, Verb } from "../store.js";
@@ -21,8 +21,6 @@ interface Item {
 /** Further keys wait their turn, so that a burst's timeout runs from when the server gets each. */
 const MAX_ACTIVE = 256;
 const MAX_BACKOFF_MS = 20;
-/** A deny cache keeps no state larger than this. */
-const MAX_SNAPSHOT_BYTES = 4096;
 
 /** The compare-and-swap loop for one server: read, run the algorithm, swap, and on a conflict start again. */
 export class CasLane implements Lane<CachedCounter> {

@@ -9,8 +9,10 @@ import { ACTION_FACTOR, CLOCK_BYTES, RECEIPT, SNAPSHOT, UNREADABLE, VERDICT } fr
 export interface RedisCounter extends CachedCounter {
   /** The counter's part of an action. */
   readonly rateText: string;
-  /** Whether a key's log can be too long to read whole. */
-  readonly long: boolean;
+  /** Logs are taken for long, and only their summaries read, while `lastSpent` is above this. */
+  readonly longAbove: number;
+  /** What the key of the latest verdict had spent. */
+  lastSpent: number;
 }
 
 /** What steps have in common but for their keys. It is sent once for all of them. */
@@ -86,7 +88,7 @@ export class Batch {
   encode(deadline: number, markerMs: number): string {
     let long = 0;
     const actions = this.#actions.map(({ step: { verb, counter, amount, ticket }, following }) => {
-      if (counter.long) long = 1;
+      if (counter.lastSpent > counter.longAbove) long = 1;
       const ticketText = ticket ? `,${ticket.generation},${ticket.at},${ticket.cost}` : "";
       return `[${verb},${following},${counter.rateText},${amount}${ticketText}]`;
     });
@@ -137,7 +139,7 @@ function reasonOf(left: number, wait: number): Reason {
 }
 
 function readVerdicts(
-  steps: readonly Step[],
+  steps: readonly Step<RedisCounter>[],
   reply: DataView,
   start: number,
   host: LaneHost,
@@ -147,6 +149,7 @@ function readVerdicts(
     const { counter } = steps[index];
     const left = reply.getFloat64(at, true);
     if (left === UNREADABLE) return void host.reportUnreadable(counter);
+    counter.lastSpent = counter.capacity - left;
     const resetMs = reply.getFloat64(at + 8, true);
     const wait = reply.getFloat64(at + 16, true);
     verdicts[index] = new Verdict(counter, reasonOf(left, wait), Math.max(0, left), resetMs, Math.abs(wait));

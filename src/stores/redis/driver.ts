@@ -1,4 +1,4 @@
-import { maxStoredBytes } from "../../algorithms/state-format.js";
+import { ENTRY, maxStoredBytes } from "../../algorithms/state-format.js";
 import { keyHash } from "../key-hash.js";
 import type { Driver } from "../shared/lane.js";
 import type { Step } from "../store.js";
@@ -6,7 +6,6 @@ import type { RedisCounter } from "./batch.js";
 import type { Connection } from "./connection.js";
 import { HASH_TAGS } from "./hash-tags.js";
 import { RedisLane } from "./redis-lane.js";
-import { LONG_VALUE_BYTES } from "./state.lua.js";
 
 export interface RedisSettings {
   readonly prefix: string;
@@ -14,6 +13,10 @@ export interface RedisSettings {
   readonly address?: string;
   connect(): Connection;
 }
+
+const MAX_WHOLE_BYTES = 4096;
+/** Reading this many entries costs Redis as much as one more command. */
+const CHEAP_ENTRIES = 16;
 
 /** By the key alone, so that all limits on one key share a slot and stay atomic. */
 const tagOf = (step: Step): number => keyHash(step.key) % HASH_TAGS.length;
@@ -30,7 +33,15 @@ export function redisDriver({ prefix, cluster, address, connect }: RedisSettings
     open(counter) {
       const { algorithm, queues, limit, perMs, capacity, sliceMs } = counter;
       const rateText = [algorithm.code, Number(queues), limit, perMs, capacity, sliceMs].join();
-      return { ...counter, rateText, long: maxStoredBytes(counter) >= LONG_VALUE_BYTES };
+      const mostBytes = maxStoredBytes(counter);
+      // A log that can grow without bound is never read whole. A bounded one is while its keys have spent little.
+      const longAbove =
+        mostBytes > MAX_WHOLE_BYTES
+          ? -Infinity
+          : mostBytes > CHEAP_ENTRIES * ENTRY.bytes
+            ? CHEAP_ENTRIES
+            : Infinity;
+      return { ...counter, rateText, longAbove, lastSpent: 0 };
     },
 
     connect(host) {

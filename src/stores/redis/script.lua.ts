@@ -1,83 +1,94 @@
 import { arithmeticLua } from "../../algorithms/arithmetic.lua.js";
 import { judgeLua } from "../../algorithms/judge.lua.js";
 import { FORMAT_VERSION } from "../../algorithms/state-format.js";
+import { MAX_SNAPSHOT_BYTES } from "../shared/deny-cache.js";
 import { Verb } from "../store.js";
-import {
-  clearState,
-  declareState,
-  keepState,
-  LONG_VALUE_BYTES,
-  loadState,
-  readValues,
-  WRITTEN_VALUE,
-  writeValues,
-} from "./state.lua.js";
+import { clearState, declareState, keepState, loadState, readValues, writeValues } from "./state.lua.js";
 import { ACTION_FACTOR, RECEIPT, SNAPSHOT, UNREADABLE, VERDICT } from "./wire.js";
 
-const runStep = `
-  local charging, cost, left, wait = verb <= ${Verb.Reserve}, verb < ${Verb.Refund} and amount or 0, ${UNREADABLE}, 0
-  local commit, refunding, owing = charging and not vetoed, false, false
+/** Most steps are `plain`: a charge under one limit. They skip all that the other verbs and lists need. */
+const readAction = `
+  verb, following, code, queues, limit, per, capacity, slice, amount, ticket, ticketAt, ticketCost = unpack(actions[action / ${ACTION_FACTOR}])
+  charging, cost = verb <= ${Verb.Reserve}, verb < ${Verb.Refund} and amount or 0
+  plain = verb == ${Verb.Charge} and following == 0 and not listStart
+  commit, refunding, owing = charging, false, false`;
+
+const prepareStep = `
+  commit = charging and not vetoed
+  if following > 0 and not vetoed then
+    listStart, undo = listStart or step, undo or {}
+    local slot = 3 * (step - listStart)
+    undo[slot + 1], undo[slot + 2], undo[slot + 3] = key, edits[key] or false, ttls[key] or false
+  end
   if verb == ${Verb.Reset} then
     ${clearState}
     changed = true
-  end
-  if version == ${FORMAT_VERSION} then
-    if verb == ${Verb.Block} then
-      blocked, changed = amount > 0 and now + amount or NEVER, true
-    elseif verb >= ${Verb.Refund} and verb <= ${Verb.Renew} then
-      refunding, owing = verb ~= ${Verb.Owe} and amount > 0 and generation == ticket, verb ~= ${Verb.Refund}
-    end
-    ${judgeLua}
-  end
-  if ticket and (verb == ${Verb.Reserve} or verb == ${Verb.Renew}) then
-    local made = owing or (commit and cost > 0 and wait >= 0 and left >= 0)
-    if made and generation == 0 then generation = ticket + 1 end
-    receipts = receipts or {}
-    receipts[step] = pack('${RECEIPT.format}', made and generation or 0, made and stamp or 0)
-  end
-  local last = 3 * step
-  figures[last - 2] = left
-  figures[last - 1] = reset
-  figures[last] = wait`;
+  elseif verb == ${Verb.Block} and version == ${FORMAT_VERSION} then
+    blocked, changed = amount > 0 and now + amount or NEVER, true
+  elseif verb >= ${Verb.Refund} and verb <= ${Verb.Renew} then
+    refunding, owing = verb ~= ${Verb.Owe} and amount > 0 and generation == ticket, verb ~= ${Verb.Refund}
+  end`;
 
 /**
  * Most lists pass, so their charges are made at once. At a denial the values that the list has changed
  * are put back, and it runs again, vetoed, for its figures.
  */
+const concludeStep = `
+  local failed = charging and (wait < 0 or left < 0 or vetoed)
+  if ticket and (verb == ${Verb.Reserve} or verb == ${Verb.Renew}) then
+    local made = left ~= ${UNREADABLE} and (owing or (cost > 0 and not failed))
+    if made and generation == 0 then generation = ticket + 1 end
+    receipts = receipts or {}
+    receipts[step] = pack('${RECEIPT.format}', made and generation or 0, made and stamp or 0)
+  end
+  if failed and listStart and not vetoed then
+    for slot = 0, 3 * (step - listStart - 1), 3 do
+      edits[undo[slot + 1]], ttls[undo[slot + 1]] = undo[slot + 2], undo[slot + 3]
+    end
+    step, vetoed = listStart - 1, true
+  else
+    if failed or verb == ${Verb.Glance} then
+      denied = denied or {}
+      denied[key] = true
+    end
+    if following == 0 then listStart, vetoed = nil, false end
+  end
+  reload = true`;
+
 const runSteps = `
   local action, verb, following, code, queues, limit, per, capacity, slice, amount, ticket, ticketAt, ticketCost
-  local step, reset, listStart, undo, vetoed, edited = 1, 0, nil, nil, false, false
+  local charging, cost, plain, commit, refunding, owing, reload, listStart, undo, vetoed
+  local step, reset = 1, 0
   while step <= stepCount do
-    local stepKey = steps[step] % ${ACTION_FACTOR}
-    if steps[step] - stepKey ~= action then
-      action = steps[step] - stepKey
-      verb, following, code, queues, limit, per, capacity, slice, amount, ticket, ticketAt, ticketCost = unpack(actions[action / ${ACTION_FACTOR}])
-    end
-    if stepKey ~= key or following > 0 or verb >= ${Verb.Refund} or edited then
+    local packed = steps[step]
+    local stepKey = packed % ${ACTION_FACTOR}
+    if stepKey ~= key or reload or packed - stepKey ~= action then
       ${keepState}
-      key, edited = stepKey, verb >= ${Verb.Refund}
+      if reload or packed - stepKey ~= action then
+        action, reload = packed - stepKey, false
+        ${readAction}
+      end
+      key = stepKey
       ${loadState}
     end
-    if following > 0 and not vetoed then
-      listStart, undo = listStart or step, undo or {}
-      local slot = 3 * (step - listStart)
-      undo[slot + 1], undo[slot + 2], undo[slot + 3] = key, edits[key] or false, ttls[key] or false
+    if not plain then
+      ${prepareStep}
     end
-    ${runStep}
-    local failed = charging and (wait < 0 or left < 0 or vetoed)
-    if failed and listStart and not vetoed then
-      for slot = 0, 3 * (step - listStart - 1), 3 do
-        edits[undo[slot + 1]], ttls[undo[slot + 1]] = undo[slot + 2], undo[slot + 3]
-      end
-      step, vetoed = listStart, true
-    else
-      if failed or verb == ${Verb.Glance} then
-        denied = denied or {}
-        denied[key] = true
-      end
-      if following == 0 then listStart, vetoed = nil, false end
-      step = step + 1
+    local left, wait = ${UNREADABLE}, 0
+    if version == ${FORMAT_VERSION} then
+      ${judgeLua}
     end
+    local last = 3 * step
+    figures[last - 2] = left
+    figures[last - 1] = reset
+    figures[last] = wait
+    if not plain then
+      ${concludeStep}
+    elseif wait < 0 then
+      denied = denied or {}
+      denied[key] = true
+    end
+    step = step + 1
   end
   ${keepState}`;
 
@@ -85,10 +96,9 @@ const addReceiptsAndSnapshots = `
   local parts = { reply }
   for index = 1, receipts and stepCount or 0 do parts[#parts + 1] = receipts[index] end
   for index in pairs(denied or {}) do
-    local written = not (lengths and lengths[index]) and ${WRITTEN_VALUE}
-    if written and #written < ${LONG_VALUE_BYTES} then
-      parts[#parts + 1] = pack('${SNAPSHOT.format}', index, #written) .. written
-    end
+    local written = try('GETRANGE', keys[index], '-${MAX_SNAPSHOT_BYTES}', '-1')
+    local usable = written == '' or (#written > 0 and #written < ${MAX_SNAPSHOT_BYTES} and written:byte(-1) == ${FORMAT_VERSION})
+    if usable then parts[#parts + 1] = pack('${SNAPSHOT.format}', index, #written) .. written end
   end`;
 
 /**
@@ -97,7 +107,7 @@ const addReceiptsAndSnapshots = `
  */
 export const SCRIPT = `
   local call, pack, decode, format, sub = redis.call, struct.pack, struct.unpack, string.format, string.sub
-  local keys, unpack, NEVER = KEYS, unpack, -1 / 0
+  local keys, try, unpack, NEVER = KEYS, redis.pcall, unpack, -1 / 0
   local clock = call('TIME')
   local micros = clock[2] + 0
   local now = clock[1] * 1000 + (micros - micros % 1000) / 1000

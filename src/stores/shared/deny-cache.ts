@@ -5,6 +5,8 @@ import type { Verdict } from "../../decision.js";
 import { type Counter, isCharge, isEdit, isLeased, type Step, Verb } from "../store.js";
 
 const LIFETIME_MS = 1000;
+/** No state of this size or more is kept. */
+export const MAX_SNAPSHOT_BYTES = 4096;
 const MAX_SNAPSHOTS = 20_000;
 
 interface Snapshot {
