@@ -2,8 +2,7 @@
 name: example
 store: ${REDIS_URL:-memory}
 allow: { paths: [/health] }
-# In this file, identity comes from a gateway's headers. api.js replaces it with the app's own sign-in.
-identity: { user: "header:x-user-id", tier: "header:x-plan" }
+# api.js adds the identity: the user and the tier of a request.
 rules:
   - { name: search, match: GET /api/search, by: user, limits: 1000/minute }
   - { name: profile, match: GET /api/profile, by: user, limits: 100/minute }

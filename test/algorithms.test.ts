@@ -1,5 +1,8 @@
+import FastifyStore from "@fastify/rate-limit/store/LocalStore.js";
+import { MemoryStore as ExpressStore } from "express-rate-limit";
 import fc from "fast-check";
-import { describe, expect, test } from "vitest";
+import { RateLimiterMemory } from "rate-limiter-flexible";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { createLimiter, memoryStore } from "../src/index.js";
 import { ALGORITHMS, amount, costFor, limitOf, toOptions } from "./support/arbitraries.js";
 import { capacityOf, naiveModel, SPENT } from "./support/naive-model.js";
@@ -119,21 +122,58 @@ test("a leaky bucket queues five seconds' worth by default", () => {
   expect(decisions.map(({ allowed, delayMs }) => allowed && delayMs)).toEqual([0, 2000, 4000, false]);
 });
 
-test.each([
-  ["sliding-window", 100],
-  ["sliding-log", 100],
-  ["fixed-window", 199],
-])("at 100 per 2 s, a burst across the boundary gets %s to admit %d in one span", (algorithm, most) => {
-  const { clock, checkSync } = onClock({ algorithm, limit: 100, per: "2s" });
+/** Sends one request, then a burst on each side of the end of its 2 s window. */
+async function mostInOneSpan(moveTo, allows) {
   const admitted = [];
   for (const [at, count] of [
     [0, 1],
     [1950, 150],
     [2050, 150],
   ]) {
-    clock.now = START + at;
-    for (let call = 0; call < count; call++) if (checkSync("k").allowed) admitted.push(at);
+    moveTo(at);
+    for (let call = 0; call < count; call++) if (await allows()) admitted.push(at);
   }
   const inSpan = (from) => admitted.filter((at) => at >= from && at < from + 2000).length;
-  expect(Math.max(...admitted.map(inSpan))).toBe(most);
+  return Math.max(...admitted.map(inSpan));
+}
+
+test.each([
+  [undefined, 100],
+  ["sliding-log", 100],
+  ["fixed-window", 199],
+])(
+  "at 100 per 2 s, a burst across the boundary gets algorithm: %s to admit %d in one span",
+  async (algorithm, most) => {
+    const { clock, checkSync } = onClock({ algorithm, limit: 100, per: "2s" });
+    expect(
+      await mostInOneSpan(
+        (at) => (clock.now = START + at),
+        () => checkSync("k").allowed,
+      ),
+    ).toBe(most);
+  },
+);
+
+test("the three most used Node limiters admit 199 of that burst", async () => {
+  vi.useFakeTimers({ now: START });
+  onTestFinished(() => void vi.useRealTimers());
+  const express = new ExpressStore();
+  express.init({ windowMs: 2000 });
+  const flexible = new RateLimiterMemory({ points: 100, duration: 2 });
+  const fastify = new FastifyStore();
+  const peers = [
+    async () => (await express.increment("k")).totalHits <= 100,
+    () =>
+      flexible.consume("k").then(
+        () => true,
+        () => false,
+      ),
+    () => new Promise((resolve) => fastify.incr("k", (_, { current }) => resolve(current <= 100), 2000, 100)),
+  ];
+  for (const allows of peers) {
+    const startedAt = Date.now();
+    expect(await mostInOneSpan((at) => vi.advanceTimersByTime(startedAt + at - Date.now()), allows)).toBe(
+      199,
+    );
+  }
 });

@@ -154,6 +154,12 @@ test("flags, statuses and fractions may be quoted or come from the environment",
   expect([200, 302, 301].map(rules[0].refundOn)).toEqual([true, true, false]);
 });
 
+test("a file may leave identity to the code, and the middleware insists on it", async () => {
+  const policy = await load("by: user\nlimits: 1/h\ntiers: { paid: 9/h }");
+  expect(() => rateLimit(policy)).toThrow(/Set identity\.tier/);
+  expect(() => rateLimit({ ...policy, identity: { user: () => "a", tier: () => "paid" } })).not.toThrow();
+});
+
 test("a missing file is named", async () => {
   await expect(loadPolicy(join(folder, "none.yaml"))).rejects.toThrow(/none\.yaml: cannot be read\. ENOENT/);
 });

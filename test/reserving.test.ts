@@ -160,6 +160,14 @@ describe.skipIf(!hasRedis)("slots across processes (needs redis-server)", () => 
     await until(async () => (await limiter.peek("k")).remaining === 3);
   });
 
+  test("slots that are freed in an outage can be taken again", async () => {
+    const { redis, limiter } = await setUp();
+    const slots = [await limiter.reserve("k"), await limiter.reserve("k"), await limiter.reserve("k")];
+    await redis.stop();
+    await Promise.all(slots.map((slot) => slot.settle()));
+    expect(await limiter.reserve("k")).toMatchObject({ allowed: true, degraded: true });
+  });
+
   test("a slot taken in an outage is counted in the store once that is back", async () => {
     const { redis, limiter } = await setUp();
     await redis.admin.config("SET", "maxmemory", 1);

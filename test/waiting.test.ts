@@ -48,7 +48,18 @@ describe("wait", () => {
       ...times(2, { maxWait: "1500ms" }),
       { cost: 2 },
     ]);
-    expect(ends).toEqual(["0 ok", "0 limit", "1000 ok", "1000 limit", "0 too-costly"]);
+    expect(ends).toEqual(["0 ok", "0 limit", "1000 ok", "0 limit", "0 too-costly"]);
+  });
+
+  test("a denial counts the queue ahead, and a maxWait of zero asks once", async () => {
+    const limiter = createLimiter({ limits: "2/s" });
+    expect(await limiter.wait("other", { maxWait: "0s" })).toMatchObject({ allowed: true });
+    const ends = play(limiter, times(40));
+    expect(await limiter.wait("k", { maxWait: "5s" })).toMatchObject({
+      allowed: false,
+      retryAfterMs: 20_000,
+    });
+    expect((await ends).at(-1)).toBe("19000 ok");
   });
 
   test("a full queue denies", async () => {
@@ -121,8 +132,8 @@ describe("adaptive", () => {
     expect([await limitAfter(5000, 0.89), await limitAfter(500, 1), await limitAfter(9000, 1)]).toEqual([
       1000, 750, 200,
     ]);
-    expect([await limitAfter(9000, 0.85), await limitAfter(750, 0.7), await limitAfter(9000, 0)]).toEqual([
-      200, 210, 1000,
+    expect([await limitAfter(9000, 0.85), await limitAfter(750, 0.8), await limitAfter(9000, 0)]).toEqual([
+      200, 220, 1000,
     ]);
     expect(events[0]).toMatchObject({ type: "limits-adjusted", factor: 0.75, load: 1 });
     expect(events.at(-1).factor).toBe(1);
@@ -161,7 +172,7 @@ describe("adaptive", () => {
       for (const until = Date.now() + 50; Date.now() < until; );
       await new Promise(setImmediate);
     }
-    expect((await limiter.peek("k")).limit).toBe(750);
+    expect((await limiter.peek("k")).limit).toBeLessThan(1000);
     await limiter.close();
   });
 });

@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Gate, Handled } from "../policy/gate.js";
 import type { RequestDecision } from "../policy/policy.js";
-import { type Outcome, PROBLEM_TYPE, speaks } from "../policy/response.js";
+import { type Outcome, PROBLEM_TYPE, stackAndSpeak } from "../policy/response.js";
 import { hasLeft, watchEnd } from "./node-request.js";
 
 declare module "node:http" {
@@ -20,7 +20,7 @@ export type NodeOnDenied<Request, Response> = (
 
 /** Gives the request its decision, and the response its headers. */
 export function annotate(request: IncomingMessage, response: ServerResponse, outcome: Outcome): void {
-  if (!speaks(outcome, request.rateLimit)) return;
+  if (!stackAndSpeak(outcome, request.rateLimit)) return;
   request.rateLimit = outcome.decision;
   if (response.headersSent) return;
   const { headers } = outcome;

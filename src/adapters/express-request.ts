@@ -14,8 +14,7 @@ export interface ExpressRequest extends IncomingMessage {
 export const express: Framework<ExpressRequest> = {
   method: (request) => request.method as string,
   target: (request) => request.originalUrl,
-  routedTarget: (request) =>
-    request.url === request.originalUrl ? undefined : request.baseUrl + request.path,
+  routedTarget: (request) => request.baseUrl + request.path,
   header: headerOf,
   peer: (request) => request.socket?.remoteAddress,
   param: (request, name) => request.params?.[name],

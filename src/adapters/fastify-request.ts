@@ -1,7 +1,7 @@
 import type { IncomingMessage } from "node:http";
 import type { Framework, Trust } from "../policy/framework.js";
 import type { RequestDecision } from "../policy/policy.js";
-import { type Outcome, speaks } from "../policy/response.js";
+import { type Outcome, stackAndSpeak } from "../policy/response.js";
 import { headerOf } from "./node-request.js";
 
 /** As much of a Fastify request as Headgate reads. */
@@ -45,7 +45,7 @@ export function annotate(
   reply: { header(name: string, value: string): unknown },
   outcome: Outcome,
 ): void {
-  if (!speaks(outcome, request.rateLimit)) return;
+  if (!stackAndSpeak(outcome, request.rateLimit)) return;
   request.rateLimit = outcome.decision;
   const { headers } = outcome;
   for (let index = 0; index < headers.length; index += 2) reply.header(headers[index], headers[index + 1]);

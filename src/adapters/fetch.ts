@@ -1,7 +1,7 @@
 import type { Framework } from "../policy/framework.js";
 import { Gate } from "../policy/gate.js";
 import type { Controls, Policy, RequestDecision } from "../policy/policy.js";
-import { speaks } from "../policy/response.js";
+import { stackAndSpeak } from "../policy/response.js";
 import {
   abandon,
   clientHasLeft,
@@ -59,7 +59,7 @@ export function rateLimit<R extends Request = Request>(policy: FetchPolicy<R>): 
       if (outcome !== handled && clientHasLeft(request, rest[0])) return abandon(outcome);
       if (!outcome) return handler(request, ...rest);
       const { problem, decision } = outcome;
-      if (speaks(outcome, decisions.get(request))) decisions.set(request, decision);
+      if (stackAndSpeak(outcome, decisions.get(request))) decisions.set(request, decision);
       if (problem) {
         const denial =
           decision && gate.onDenied ? await gate.onDenied(request, decision) : problemResponse(problem);

@@ -2,7 +2,7 @@ import type { Context, Env, MiddlewareHandler } from "hono";
 import type { Framework } from "../policy/framework.js";
 import { Gate } from "../policy/gate.js";
 import type { Controls, Policy, RequestDecision } from "../policy/policy.js";
-import { PROBLEM_TYPE, speaks } from "../policy/response.js";
+import { PROBLEM_TYPE, stackAndSpeak } from "../policy/response.js";
 import { abandon, clientHasLeft, peerOf, respondWatched, targetOf, withHeaders } from "./web.js";
 
 /** Returns the response. The context's status is already set, and the rate limit headers are added. */
@@ -46,7 +46,7 @@ export function rateLimit<E extends Env = AnyEnv>(
     if (outcome !== handled && clientHasLeft(context.req.raw, context.env)) return abandon(outcome);
     if (!outcome) return void (await next());
     const { problem, decision } = outcome;
-    if (speaks(outcome, context.get("rateLimit"))) context.set("rateLimit", decision);
+    if (stackAndSpeak(outcome, context.get("rateLimit"))) context.set("rateLimit", decision);
     if (problem) {
       context.status(problem.status);
       if (decision && gate.onDenied) return withHeaders(await gate.onDenied(context, decision), outcome);

@@ -15,8 +15,7 @@ const trustByHops = new Map<number, Trust>();
 const koa: Framework<Context> = {
   method: (context) => context.method,
   target: (context) => context.originalUrl,
-  routedTarget: (context) =>
-    context.url === context.originalUrl ? undefined : (context.mountPath ?? "") + context.path,
+  routedTarget: (context) => (context.mountPath ?? "") + context.path,
   header: (context, name) => headerOf(context.req, name),
   peer: (context) => context.req.socket?.remoteAddress,
   param: (context, name) => context.params?.[name],

@@ -55,10 +55,11 @@ export async function respondWatched<Answer extends Response | undefined>(
   try {
     const response = await handler();
     status = response?.status;
-    if (!response?.body) {
+    if (!response?.body || !outcome?.holdsSlot) {
       finish();
       return response;
     }
+    end(status, true);
     const { readable, writable } = new TransformStream();
     response.body.pipeTo(writable).then(finish, finish);
     return new Response(readable, response);

@@ -50,7 +50,9 @@ export async function loadPolicy(
     const { $schema: _, store: storeSetting, ...settings } = checkShape(document.data);
     const store = await openStore(storeSetting);
     const policy = (store ? { ...settings, store } : settings) as Policy;
-    assertNamedIfShared(readPolicy(policy, false).ledger);
+    // The app may add its identity in code. If it does not, the middleware says so.
+    const identity = { user: () => undefined, tier: () => undefined, ...policy.identity };
+    assertNamedIfShared(readPolicy({ ...policy, identity }, false).ledger);
     return policy;
   } catch (error) {
     if (!(error instanceof OptionError)) throw error;

@@ -1,7 +1,16 @@
 import { log } from "../algorithms/log.js";
 import { tighter, Verdict } from "../decision.js";
 import { type MemoryCounter, memoryStore } from "../stores/memory/memory-store.js";
-import { type Counter, isCharge, isEdit, newTicket, type Step, type Ticket, Verb } from "../stores/store.js";
+import {
+  type Counter,
+  isCharge,
+  isEdit,
+  isLeased,
+  newTicket,
+  type Step,
+  type Ticket,
+  Verb,
+} from "../stores/store.js";
 
 export const STORE_ERROR_MODES = ["degrade", "allow", "deny"] as const;
 /** What a check does while the store is down, frozen, full or read-only. */
@@ -93,6 +102,7 @@ export class Fallback {
       return [degraded(memory.charge(own, key, amount))];
     }
     const fixed = steps.map(uncounted);
+    for (const step of steps) this.#vacate(step);
     // A renewal that failed may have moved the store's entry, so its ticket is ours too, and that entry lapses.
     for (const { ticket, verb, amount } of steps) {
       if (ticket && (isCharge(verb) || verb === Verb.Renew))
@@ -104,6 +114,16 @@ export class Fallback {
     return local.map(({ length }, index) =>
       degraded(fixed[index] ?? verdicts.splice(0, length).reduce(tighter)),
     );
+  }
+
+  /** A slot that the store gave out is among those last seen there, until its holder frees or renews it here. */
+  #vacate(step: PlannedStep): void {
+    const { verb, counter, key } = step;
+    if (!isLeased(counter) || (verb !== Verb.Refund && verb !== Verb.Renew) || this.holds(step)) return;
+    const { seen } = counter.plan;
+    const held = this.#memory.spent(seen, key);
+    if (held > 1) this.#memory.overwrite(seen, key, held - 1, 0, 0);
+    else this.#memory.forget(seen, key);
   }
 
   #localSteps({ verb, counter, key, amount, ticket }: PlannedStep, vetoed: boolean): Step<MemoryCounter>[] {

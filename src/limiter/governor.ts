@@ -31,13 +31,16 @@ export function readAdaptive(value: unknown): AdaptiveSettings | undefined {
 const SAMPLE_MS = 250;
 // Between these two nothing changes, which is what keeps the limits from flapping.
 const OVERLOADED = 0.9;
-const CALM = 0.8;
-const IDLE = 0.5;
+const CALM = 0.84;
+/** A rise aims at this load, as if all load came from what is admitted. */
+const AIM = 0.88;
+/** Above this, the load no longer says how much too much there is. */
+const SATURATED = 0.97;
 /** One long sample is a pause, not an overload. */
 const SAMPLES_TO_LOWER = 2;
 const SAMPLES_TO_RAISE = 3;
-const LOWER_BY = 0.75;
-const RAISE_BY = { calm: 1.05, idle: 1.25 };
+const LOWER_BY = { overloaded: 0.95, saturated: 0.75 };
+const MAX_RAISE_BY = 1.25;
 
 /** Works out the part of each limit that is in force: down fast under load, and back up by small steps. */
 export class Governor {
@@ -64,8 +67,9 @@ export class Governor {
     this.#overloadedSamples = load > OVERLOADED ? this.#overloadedSamples + 1 : 0;
     this.#calmSamples = load < CALM ? this.#calmSamples + 1 : 0;
     let factor = this.factor;
-    if (this.#overloadedSamples === SAMPLES_TO_LOWER) factor *= LOWER_BY;
-    if (this.#calmSamples === SAMPLES_TO_RAISE) factor *= load < IDLE ? RAISE_BY.idle : RAISE_BY.calm;
+    if (this.#overloadedSamples === SAMPLES_TO_LOWER)
+      factor *= load > SATURATED ? LOWER_BY.saturated : LOWER_BY.overloaded;
+    if (this.#calmSamples === SAMPLES_TO_RAISE) factor *= Math.min(MAX_RAISE_BY, AIM / load);
     this.#overloadedSamples %= SAMPLES_TO_LOWER;
     this.#calmSamples %= SAMPLES_TO_RAISE;
     factor = Math.min(1, Math.max(this.settings.floor, factor));

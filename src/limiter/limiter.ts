@@ -129,7 +129,7 @@ export function createLimiter(options: LimiterOptions): MemoryLimiter {
       const { cost, signal, maxWait } = readRecord(callOptions, [], ["cost", "signal", "maxWait"]);
       if (signal !== undefined && !(signal instanceof AbortSignal))
         throw badValue(["signal"], signal, "Give an AbortSignal.");
-      const maxWaitMs = maxWait === undefined ? Infinity : readDuration(maxWait, ["maxWait"]);
+      const maxWaitMs = maxWait === undefined ? Infinity : readDuration(maxWait, ["maxWait"], 0);
       return waitingRoom.wait(reader.reservations(key, cost), maxWaitMs, signal);
     },
     async block(key, duration) {

@@ -1,3 +1,4 @@
+/// <reference lib="esnext.disposable" preserve="true" />
 import { type Decision, JointVerdict, type Verdict } from "../decision.js";
 import type { Step } from "../stores/store.js";
 import { type Cost, readActualCost } from "./arguments.js";

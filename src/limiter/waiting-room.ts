@@ -1,5 +1,7 @@
+import { bucket } from "../algorithms/bucket.js";
+import { log } from "../algorithms/log.js";
 import { combine, type Decision, Verdict } from "../decision.js";
-import { closedError, type Step, Verb } from "../stores/store.js";
+import { type Counter, closedError, type Step, Verb } from "../stores/store.js";
 import { Hold } from "./hold.js";
 import type { Ledger } from "./ledger.js";
 
@@ -15,6 +17,8 @@ interface Waiter {
 /** The callers that wait on one key, in the order in which they came. Only the first asks the store. */
 interface Queue {
   readonly waiters: Set<Waiter>;
+  /** What they all will spend, under each limit. */
+  readonly costs: number[];
   /** No later than any waiter's deadline. */
   firstDeadline: number;
   /** What the first is waiting out, if it is. */
@@ -29,6 +33,15 @@ const LEAD_MS = 20;
 function denial(like: { name: string; limit: number }, waitMs: number, degraded = false): Decision {
   const retryAfterMs = Math.max(1, Math.ceil(waitMs));
   return Object.assign(new Verdict(like, "limit", 0, retryAfterMs, retryAfterMs), { degraded });
+}
+
+/** The least time that the limit needs to let this many units through, counted from the first of them. */
+function leastMsFor({ algorithm, capacity, limit, perMs }: Counter, units: number): number {
+  if (units <= capacity) return 0;
+  const periods = (units - capacity) / limit;
+  if (algorithm.code === bucket.code) return periods * perMs;
+  // A window may be about to end.
+  return (Math.ceil(periods) - (algorithm.code === log.code ? 0 : 1)) * perMs;
 }
 
 /** Lets callers go when their limits have room, first come first served for each key. */
@@ -50,16 +63,23 @@ export class WaitingRoom {
     if (steps.some(({ amount, counter }) => amount > counter.capacity))
       return this.ledger.apply(steps, combine);
     const id = JSON.stringify(steps.map(({ key }) => key));
-    const queue = this.#queues.get(id) ?? { waiters: new Set(), firstDeadline: Infinity, pause: undefined };
+    const queue = this.#queues.get(id) ?? {
+      waiters: new Set(),
+      costs: steps.map(() => 0),
+      firstDeadline: Infinity,
+      pause: undefined,
+    };
     const now = performance.now();
     const { pause } = queue;
-    if (pause && (pause.until > now + maxWaitMs || this.#waiting >= this.maxQueue)) {
-      return denial(pause.cause, pause.until - now, pause.cause.degraded);
-    }
-    if (this.#waiting >= this.maxQueue) {
-      return queue.waiters.size > 0
-        ? denial(steps[0].counter, MAX_PAUSE_MS)
-        : this.ledger.apply(steps, combine);
+    const backlogs = steps.map(({ counter, amount }, index) =>
+      leastMsFor(counter, queue.costs[index] + amount),
+    );
+    const leastMs = Math.max(0, (pause?.until ?? now) - now) + Math.max(...backlogs);
+    const full = this.#waiting >= this.maxQueue;
+    if (full && queue.waiters.size === 0) return this.ledger.apply(steps, combine);
+    if (full || leastMs > maxWaitMs) {
+      const { counter } = steps[backlogs.indexOf(Math.max(...backlogs))];
+      return denial(pause?.cause ?? counter, leastMs, pause?.cause.degraded);
     }
     return new Promise((resolve, reject) => {
       const abort = (): void => this.#dismiss(queue, waiter)?.reject(signal?.reason);
@@ -68,6 +88,7 @@ export class WaitingRoom {
       signal?.addEventListener("abort", abort);
       queue.waiters.add(waiter);
       queue.firstDeadline = Math.min(queue.firstDeadline, waiter.deadline);
+      for (const [index, { amount }] of steps.entries()) queue.costs[index] += amount;
       this.#waiting++;
       if (!this.#queues.has(id)) void this.#serve(id, queue);
     });
@@ -83,6 +104,7 @@ export class WaitingRoom {
   #dismiss(queue: Queue, waiter: Waiter): Waiter | undefined {
     const [first] = queue.waiters;
     if (!queue.waiters.delete(waiter)) return undefined;
+    for (const [index, { amount }] of waiter.steps.entries()) queue.costs[index] -= amount;
     this.#waiting--;
     waiter.removeListener();
     if (waiter === first) queue.pause?.wake();

@@ -26,7 +26,7 @@ export function tidy(text: string): string {
 }
 
 /** Milliseconds, or the mend if the text is no duration. A unit alone (`"minute"`) is one of it. */
-export function parseDuration(text: string): number | string {
+export function parseDuration(text: string, leastMs = 1): number | string {
   const [, whole, decimals = "", unit = ""] = DURATION.exec(tidy(text)) ?? [];
   if (whole && !unit) return `A duration needs a unit: write "${whole}s" or "${whole}ms".`;
   if (/^(mo|months?|y|years?)$/.test(unit)) {
@@ -35,12 +35,15 @@ export function parseDuration(text: string): number | string {
   const unitMs = UNIT_MS.get(unit);
   if (!unitMs) return 'Write a duration such as "30s" or "5m". The units are ms, s, m, h, d and w.';
   const ms = (Number((whole ?? "1") + decimals) * unitMs) / 10 ** decimals.length;
-  if (Number.isInteger(ms) && ms >= 1 && ms <= MAX_DURATION_MS) return ms;
-  return `A duration is whole milliseconds, from "1ms" to "${formatDuration(MAX_DURATION_MS)}".`;
+  if (Number.isInteger(ms) && ms >= leastMs && ms <= MAX_DURATION_MS) return ms;
+  return `A duration is whole milliseconds, from "${leastMs}ms" to "${formatDuration(MAX_DURATION_MS)}".`;
 }
 
-export function readDuration(value: unknown, place: Place): number {
-  const ms = parseDuration(typeof value === "string" || typeof value === "number" ? String(value) : "");
+export function readDuration(value: unknown, place: Place, leastMs = 1): number {
+  const ms = parseDuration(
+    typeof value === "string" || typeof value === "number" ? String(value) : "",
+    leastMs,
+  );
   if (typeof ms === "string") throw badValue(place, value, ms);
   return ms;
 }

@@ -23,6 +23,7 @@ export class Admission extends JointVerdict implements RequestDecision {
   #hold: Hold<Charge> | undefined;
   /** The charges that have been counted toward a ban. */
   #noted: Set<Charge> | undefined;
+  #stack: Admission[] | undefined;
   #ended = false;
 
   constructor(books: Books, request: unknown, charges: readonly Charge[], verdicts: Verdict[]) {
@@ -43,8 +44,22 @@ export class Admission extends JointVerdict implements RequestDecision {
     return this.#hold !== undefined;
   }
 
+  /** Whether it holds a concurrency slot. */
+  get holdsSlot(): boolean {
+    return this.allowed && this.#charges.some(({ counter }) => isLeased(counter));
+  }
+
+  /** Joins the admissions of the middlewares before it, so that the handler settles them as one. */
+  stackOn(earlier: unknown): void {
+    if (!(earlier instanceof Admission)) return;
+    earlier.#stack ??= [earlier];
+    this.#stack = earlier.#stack;
+    this.#stack.push(this);
+  }
+
   async settle(actualCost?: Cost): Promise<void> {
-    const rates = this.#charges.filter(({ counter }) => !isLeased(counter));
+    const stack = this.#stack ?? [this];
+    const rates = stack.flatMap((one) => one.#charges).filter(({ counter }) => !isLeased(counter));
     const metered = rates.filter(({ limit }) => limit.rule.metered);
     const own = metered.length > 0 ? metered : rates;
     const actualOf = readActualCost(actualCost, own);
@@ -53,23 +68,26 @@ export class Admission extends JointVerdict implements RequestDecision {
         "headgate: only a rule with a cost can give some back. Give the rule one, such as cost: 1.",
       );
     }
-    if (!this.allowed) return;
-    this.#hold ??= new Hold(this.#books.ledger, this.#charges);
-    await this.#hold.settle((charge) =>
-      own.includes(charge) ? this.#note(charge, actualOf(charge) ?? charge.amount) : undefined,
-    );
+    const settleOne = (one: Admission): Promise<void> => {
+      one.#hold ??= new Hold(one.#books.ledger, one.#charges);
+      return one.#hold.settle((charge) =>
+        own.includes(charge) ? one.#note(charge, actualOf(charge) ?? charge.amount) : undefined,
+      );
+    };
+    await Promise.all(stack.filter(({ allowed }) => allowed).map(settleOne));
   }
 
-  /** Call it when the response has ended, with its status, or with none if the client left first. Never rejects. */
-  async end(status: number | undefined): Promise<void> {
+  /** See `Outcome.end`. Never rejects. */
+  async end(status: number | undefined, stillSending = false): Promise<void> {
     const hold = this.#hold;
-    if (!hold || this.#ended) return;
-    this.#ended = true;
+    if (!hold) return;
     // The store is closed, or one of the user's functions threw: the charges stand.
     const stand = (error: unknown): void => {
       if (!this.#books.ledger.closed) this.#books.notices.tellOfFailure("refundOn", error);
     };
-    const released = hold.settle(({ counter }) => (isLeased(counter) ? 0 : undefined)).catch(stand);
+    if (!stillSending) hold.settle(({ counter }) => (isLeased(counter) ? 0 : undefined)).catch(stand);
+    if (this.#ended) return;
+    this.#ended = true;
     const refunded = new Set<unknown>();
     for (const rule of new Set(this.#charges.map(({ limit }) => limit.rule))) {
       try {
@@ -81,9 +99,13 @@ export class Admission extends JointVerdict implements RequestDecision {
     }
     // What is not refunded stays open, since a handler may settle after its response has ended.
     const settled = hold.settle((charge) =>
-      refunded.has(charge.limit.rule) ? 0 : void this.#note(charge, charge.amount),
+      isLeased(charge.counter)
+        ? undefined
+        : refunded.has(charge.limit.rule)
+          ? 0
+          : void this.#note(charge, charge.amount),
     );
-    await Promise.all([released, settled.catch(stand)]);
+    await settled.catch(stand);
   }
 
   #note(charge: Charge, cost: number): number {

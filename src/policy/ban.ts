@@ -27,16 +27,19 @@ export async function imposeBans(
   verdicts: Verdict[],
 ): Promise<Verdict[]> {
   const suspects = charges.filter((charge, index) => atLimit(charge, verdicts[index]));
-  const peeks = suspects.map(({ settled, key, amount }) => ({
+  // One large request does not show that a limit is used up. A fixed cost that no longer fits does.
+  const peeks = suspects.map(({ settled, key, amount, limit }) => ({
     verb: Verb.Peek,
     counter: settled as Counter,
     key,
-    amount,
+    amount: typeof limit.rule.cost === "function" ? 1 : amount,
   }));
-  // A key that is banned already reads as blocked, so its ban is not extended.
+  // A key that is banned already reads as blocked, so its ban is not extended. A degraded finding is of a share only.
   const findings = await ledger.apply(peeks, (found) => found);
   const banned = new Set(
-    suspects.filter((_, index) => findings[index].reason === "limit").map(({ limit }) => limit.rule),
+    suspects
+      .filter((_, index) => findings[index].reason === "limit" && !findings[index].degraded)
+      .map(({ limit }) => limit.rule),
   );
   const blocks = charges.flatMap(({ limit: { rule }, counter, settled, key }, index) => {
     if (!banned.has(rule)) return [];

@@ -83,11 +83,8 @@ export class ChargeReader<Request> {
       }
       case "header":
         return secret(framework.header(this.request, source.name));
-      case "query": {
-        // Frameworks disagree on which of two values counts, so neither does.
-        const [value, ...others] = queryOf(framework.target(this.request)).getAll(source.name);
-        return others.every((other) => other === value) ? secret(value) : undefined;
-      }
+      case "query":
+        return secret(onlyValue(queryOf(framework.target(this.request)).getAll(source.name)));
       case "param": {
         const position = match.pattern.params.get(source.name);
         const value =
@@ -101,7 +98,8 @@ export class ChargeReader<Request> {
   }
 
   #answer({ callback, place }: KeySource & { kind: "function" }): string | undefined {
-    const answer = this.answers?.get(callback);
+    const given = this.answers?.get(callback);
+    const answer = Array.isArray(given) ? onlyValue(given) : given;
     return answer === undefined || answer === null || answer === "" ? undefined : readKey(answer, place);
   }
 
@@ -119,6 +117,11 @@ export class ChargeReader<Request> {
     if (this.client === UNKNOWN) this.policy.notices.tellOnce("no-address");
     return this.client.key;
   }
+}
+
+/** Frameworks disagree on which of two values counts, so neither does. */
+function onlyValue<T>(values: T[]): T | undefined {
+  return values.every((value) => value === values[0]) ? values[0] : undefined;
 }
 
 /** Headers and queries may hold secrets, which must not reach a store. */

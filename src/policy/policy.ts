@@ -17,7 +17,7 @@ export type KeyPart<Request> =
   | "user"
   | "global"
   | `${"header" | "query" | "param"}:${string}`
-  | FromRequest<Request, KeyValue | Missing>;
+  | FromRequest<Request, KeyValue | string[] | Missing>;
 
 /** What a rule has wherever it is given: in `rules`, in the short form, or on a route. */
 export interface RuleBody<Request> {
@@ -58,7 +58,8 @@ export interface RouteRule<Request> extends OwnRule<Request> {
 }
 
 /** A header that a trusted proxy sets, or a function. */
-export type IdentitySource<Request> = `header:${string}` | FromRequest<Request, KeyValue | Missing>;
+export type IdentitySource<Request> =
+  `header:${string}` | FromRequest<Request, KeyValue | string[] | Missing>;
 
 export const HEADER_STYLES = ["x-ratelimit", "ietf", "both", "none"] as const;
 export type HeaderStyle = (typeof HEADER_STYLES)[number];

@@ -21,13 +21,17 @@ export interface Problem {
 /** What the policy made of a request. */
 export interface Outcome {
   /** `undefined` if no rule was enforced. */
-  readonly decision: RequestDecision | undefined;
+  readonly decision: Admission | undefined;
   /** Names and values in turn. */
   readonly headers: readonly string[];
   /** Set if the request must not go on. */
   readonly problem: Problem | undefined;
-  /** If set, call it when the response ends, with its status, or with none if the client has left. */
-  readonly end?: (status: number | undefined) => void;
+  /**
+   * If set, call it when the response ends, with its status, or with none if the client has left. With
+   * `stillSending` it settles by the status, and keeps any slot until it is called again.
+   */
+  readonly end?: (status: number | undefined, stillSending?: boolean) => void;
+  readonly holdsSlot?: boolean;
 }
 
 /** For a request under shadow rules alone. */
@@ -106,8 +110,10 @@ export function outcomeOf(
         ]
       : [];
   if (style === "ietf" || style === "both") headers.push(...ietfHeaders(charges, verdicts));
-  if (decision.awaitsEnd)
-    return { decision, headers, problem: undefined, end: (status) => void decision.end(status) };
+  if (decision.awaitsEnd) {
+    const end: Outcome["end"] = (status, stillSending) => void decision.end(status, stillSending);
+    return { decision, headers, problem: undefined, end, holdsSlot: decision.holdsSlot };
+  }
   if (decision.allowed) return { decision, headers, problem: undefined };
   const violated = charges.filter((_, index) => !verdicts[index].allowed);
   const problem = problemOf(decision, deciding, violated);
@@ -115,8 +121,12 @@ export function outcomeOf(
   return { decision, headers, problem };
 }
 
-/** Of two stacked limiters, the one with less remaining speaks for the request. */
-export function speaks({ decision, problem }: Outcome, earlier: RequestDecision | null | undefined): boolean {
+/** Stacks the outcome on an earlier middleware's decision. The one with less remaining speaks for the request. */
+export function stackAndSpeak(
+  { decision, problem }: Outcome,
+  earlier: RequestDecision | null | undefined,
+): boolean {
+  if (earlier) decision?.stackOn(earlier);
   return (
     problem !== undefined ||
     (decision !== undefined && decision.remaining <= (earlier?.remaining ?? Infinity))

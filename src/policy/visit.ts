@@ -38,11 +38,12 @@ export class Visit<Request> {
     return andThen(enforced.length > 0 ? this.#enforce(enforced) : UNLIMITED, (outcome) => {
       if (outcome.problem) return outcome;
       const trials = matches.filter(isShadow).map((match) => this.#shadow(match));
-      const end = (status: number | undefined): void => {
-        outcome.end?.(status);
-        for (const trial of trials) void trial.then((admission) => admission?.end(status));
+      if (!matches.some(({ value }) => value.holds)) return outcome;
+      const end: Outcome["end"] = (status, stillSending) => {
+        outcome.end?.(status, stillSending);
+        for (const trial of trials) void trial.then((admission) => admission?.end(status, stillSending));
       };
-      return { ...outcome, end: outcome.end || matches.some(({ value }) => value.holds) ? end : undefined };
+      return { ...outcome, end, holdsSlot: true };
     });
   }
 

@@ -21,6 +21,10 @@ const SPELLINGS = [
     "/api\\login#x",
     "/api%2Flogin",
     "/../api/login",
+    "//a@b/api/login#",
+    "//x/api/login",
+    "/\\x/api/login",
+    "http:///x/api/login",
     "/api/x/%2e%2E/login",
   ],
 ];

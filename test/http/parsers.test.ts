@@ -130,6 +130,29 @@ describe("paths", () => {
     );
   });
 
+  test("the readings include the URL standard's also where it sees a host", () => {
+    const start = fc.constantFrom(
+      "",
+      "/",
+      "/a@b",
+      "//a",
+      "/\\a",
+      "http://a",
+      "http:/",
+      "http://",
+      "HTTP:///a",
+    );
+    fc.assert(
+      fc.property(start, target, (before, rest) => {
+        const written = before + rest;
+        const readings = readingsOf(pathOf(written)).map(withoutEmpty);
+        const standard = URL.canParse(written, "http://host") && new URL(written, "http://host").pathname;
+        if (standard) expect(readings).toContainEqual(withoutEmpty(decoded(standard)));
+      }),
+      { numRuns: 2000 },
+    );
+  });
+
   test("a path that is not evasive has the same segments in every reading", () => {
     fc.assert(
       fc.property(target, (written) => {

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { rateLimit } from "../../src/adapters/fetch.js";
+import { decisionOf, rateLimit } from "../../src/adapters/fetch.js";
 import { memoryStore } from "../../src/index.js";
 import { memcachedStore } from "../../src/stores/memcached/index.js";
 import { redisStore } from "../../src/stores/redis/index.js";
@@ -9,6 +9,7 @@ import { FRAMEWORKS } from "../support/frameworks.js";
 import { hasMemcached, startMemcached } from "../support/memcached-server.js";
 import { hasRedis, startRedis } from "../support/redis-server.js";
 import { serve } from "../support/serve.js";
+import { freePort } from "../support/server-process.js";
 import { until } from "../support/until.js";
 
 const servers = {};
@@ -189,6 +190,35 @@ describe("without a Node response", () => {
       ]);
     },
   );
+
+  test("a success is refunded whether or not its body is read", async () => {
+    const call = limited(
+      { limits: ["1/h", { algorithm: "concurrency", limit: 9 }], refundOn: "2xx" },
+      () => new Response("text"),
+    );
+    expect(await statusesOf(call, "/", "/", "/")).toEqual([200, 200, 200]);
+  });
+
+  test.each([
+    [0, 1],
+    [1, 0],
+  ])("a handler under stacked limiters settles the one with a cost: %#", async (...order) => {
+    const policies = [{ limits: "10/h" }, { limits: "5000/h", cost: 1000 }];
+    const [outer, inner] = order.map((index) => rateLimit({ by: "global", ...policies[index] }));
+    const handle = outer(inner(async (request) => new Response(await decisionOf(request).settle(2000))));
+    const call = () => handle(new Request("http://host/"));
+    expect(await statusesOf(call, "/", "/", "/", "/")).toEqual([200, 200, 200, 429]);
+  });
+
+  test("neither one large request nor an outage causes a ban", async () => {
+    const cost = (request) => Number(new URL(request.url).pathname.slice(1));
+    const metered = limited({ limits: "10/m", cost, ban: "1h" }, () => new Response());
+    expect(await statusesOf(metered, "/1", "/10", "/9")).toEqual([200, 429, 200]);
+    const store = redisStore({ url: `redis://127.0.0.1:${await freePort()}` });
+    const degraded = limited({ name: "a", store, ...LOGIN, ban: "1h" }, byPath);
+    expect(await statusesOf(degraded, "/401", "/401", "/401")).toEqual([401, 401, 429]);
+    expect(Number((await degraded("/401")).headers.get("retry-after"))).toBeLessThanOrEqual(300);
+  });
 
   test("a ban lasts as long as it says, and is for its own rule's limit only", async () => {
     let now = 0;

@@ -145,8 +145,7 @@ const node = {
       response.setHeader(...CORS);
       try {
         for (const limit of limiters) if (!(await limit(request, response))) return;
-        const route = request.url.startsWith("//") ? "other" : routeOf(request.url);
-        const body = JSON.stringify(await reached(route, request.rateLimit));
+        const body = JSON.stringify(await reached(routeOf(request.url), request.rateLimit));
         response.setHeader("Content-Type", "application/json").end(body);
       } catch (error) {
         response.writeHead(500).end(error.message);

@@ -1,7 +1,9 @@
 /** Past this many segments a path is refused, which bounds the work of reading it in several ways. */
 export const MAX_SEGMENTS = 256;
 
-const ORIGIN = /^[a-z][a-z\d+.-]*:[/\\]{2}[^/\\?#]*/i;
+const ORIGIN = /^[a-z][a-z\d+.-]*:(?:[/\\]{2}[^/\\?#]+)?/i;
+/** URL parsers take what follows two leading slashes for a host. */
+const HOST = /^[/\\]{2,}[^/\\]*[/\\]?/;
 /** Anything that routers read in different ways. */
 const DISPUTED = /[%;\\]|\/[./]|.\/$/;
 /** Anything that could take a path out from under a pattern that it matches as written. */
@@ -56,7 +58,8 @@ const withoutEmpty = (segments: string[]): string[] => segments.filter(Boolean);
 /**
  * Every list of decoded segments that some router or proxy would take this path for, the most
  * normalised first. `undefined` if it has too many segments. They disagree on whether a backslash or an
- * encoded slash separates, whether a semicolon starts parameters, and whether dots and empty segments count.
+ * encoded slash separates, whether a semicolon starts parameters, whether a host comes first, and whether
+ * dots and empty segments count.
  */
 export function readingsOf(path: string): string[][] | undefined {
   if (
@@ -67,7 +70,12 @@ export function readingsOf(path: string): string[][] | undefined {
   }
   if (!DISPUTED.test(path)) return [segmentsOf(path)];
   const spellings = new Set<string>();
-  for (const cut of new Set([path.replace(/;.*/s, ""), path.replace(/;[^/]*/g, ""), path])) {
+  const cuts = [path, path.replace(HOST, "/")].flatMap((one) => [
+    one.replace(/;.*/s, ""),
+    one.replace(/;[^/]*/g, ""),
+    one,
+  ]);
+  for (const cut of new Set(cuts)) {
     spellings
       .add(cut.replace(/\\|%2f|%5c/gi, "/"))
       .add(cut.replaceAll("\\", "/"))
