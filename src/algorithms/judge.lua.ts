@@ -13,13 +13,11 @@ const judgeWith = (twin: Twin): string => `
     if refunding then
       ${twin.spent}
       ${twin.refund}
-      changed = true
     end
     if owing then
       local cost = amount
       ${twin.spent}
       ${twin.spend}
-      changed = true
     end
     ${twin.spent}
     left = used < capacity and capacity - used or 0

@@ -22,12 +22,12 @@ const prepareStep = `
   end
   if verb == ${Verb.Reset} then
     ${clearState}
-    changed = true
-  elseif verb == ${Verb.Block} and version == ${FORMAT_VERSION} then
-    blocked, changed = amount > 0 and now + amount or NEVER, true
+  elseif verb == ${Verb.Block} then
+    blocked = amount > 0 and now + amount or NEVER
   elseif verb >= ${Verb.Refund} and verb <= ${Verb.Renew} then
     refunding, owing = verb ~= ${Verb.Owe} and amount > 0 and generation == ticket, verb ~= ${Verb.Refund}
-  end`;
+  end
+  changed = verb >= ${Verb.Refund} and version == ${FORMAT_VERSION}`;
 
 /**
  * Most lists pass, so their charges are made at once. At a denial the values that the list has changed
