@@ -2,8 +2,8 @@ import { timesFastest } from "../support/compare.js";
 import { addresses, RUN_MS } from "../support/load.js";
 
 const WINDOW_MS = 60_000;
-/** Each answer is stored here, so that no contender's is optimised away. */
-const sink = { answer: undefined };
+/** Each contender's answer is read as a caller would read it, so that the work is not optimised away. */
+const sink = { left: 0 };
 
 /** Each returns a function that checks every key once. */
 const CONTENDERS = {
@@ -11,32 +11,34 @@ const CONTENDERS = {
     const { createLimiter } = await import("headgate");
     const limiter = createLimiter({ limits: `${limit}/minute` });
     return (keys) => {
-      for (let index = 0; index < keys.length; index++) sink.answer = limiter.checkSync(keys[index]);
+      for (let index = 0; index < keys.length; index++) sink.left = limiter.checkSync(keys[index]).remaining;
     };
   },
   async "@fastify/rate-limit"({ limit, keyCount }) {
     const { default: LocalStore } = await import("@fastify/rate-limit/store/LocalStore.js");
     const store = new LocalStore(false, false, keyCount);
     const keep = (_error, answer) => {
-      sink.answer = answer;
+      sink.left = limit - answer.current;
     };
     return (keys) => {
       for (let index = 0; index < keys.length; index++) store.incr(keys[index], keep, WINDOW_MS, limit);
     };
   },
-  async "express-rate-limit"() {
+  async "express-rate-limit"({ limit }) {
     const { MemoryStore } = await import("express-rate-limit");
     const store = new MemoryStore();
     store.init({ windowMs: WINDOW_MS });
     return async (keys) => {
-      for (let index = 0; index < keys.length; index++) sink.answer = await store.increment(keys[index]);
+      for (let index = 0; index < keys.length; index++)
+        sink.left = limit - (await store.increment(keys[index])).totalHits;
     };
   },
   async "rate-limiter-flexible"({ limit }) {
     const { RateLimiterMemory } = await import("rate-limiter-flexible");
     const limiter = new RateLimiterMemory({ points: limit, duration: WINDOW_MS / 1000, keyPrefix: "" });
     return async (keys) => {
-      for (let index = 0; index < keys.length; index++) sink.answer = await limiter.consume(keys[index]);
+      for (let index = 0; index < keys.length; index++)
+        sink.left = (await limiter.consume(keys[index])).remainingPoints;
     };
   },
 };

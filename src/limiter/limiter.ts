@@ -90,18 +90,19 @@ export function createLimiter(options: LimiterOptions): MemoryLimiter {
   const memory = ledger.store instanceof MemoryStore ? ledger.store : undefined;
   const waitingRoom = new WaitingRoom(ledger, maxQueue);
   const leased = counters.some(isLeased);
-  const lone =
-    memory && counters.length === 1 && !leased && !settings.adaptive
-      ? (counters[0] as MemoryCounter)
-      : undefined;
 
-  function charge(key: Key, callOptions?: CheckOptions): Decision | Promise<Decision> {
-    if (memory && lone && callOptions === undefined && isPlainKey(key) && !ledger.closed) {
-      return memory.charge(lone, key, 1);
-    }
+  function chargeAny(key: Key, callOptions?: CheckOptions): Decision | Promise<Decision> {
     if (leased) refuseLeased();
     return ledger.apply(reader.charges(Verb.Charge, key, costOption(callOptions)), combine);
   }
+
+  /** For one limit in memory. It is kept short, so that V8 inlines all that it calls. */
+  function chargeLone(key: Key, callOptions?: CheckOptions): Decision | Promise<Decision> {
+    if (callOptions !== undefined || !isPlainKey(key) || ledger.closed) return chargeAny(key, callOptions);
+    return (memory as MemoryStore).charge(counters[0] as MemoryCounter, key, 1);
+  }
+
+  const charge = memory && counters.length === 1 && !leased && !settings.adaptive ? chargeLone : chargeAny;
 
   function refuseSync(): never {
     throw new TypeError("headgate: checkSync works only on the memory store. Use await limiter.check(key).");

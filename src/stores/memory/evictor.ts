@@ -2,8 +2,8 @@ import { isBlocked } from "../../algorithms/judge.js";
 import { isLeased } from "../store.js";
 import { rowOf, type Slab, type Table } from "./slab.js";
 
-// A key's claim to stay is the part of its limit that it has spent, doubled if it has been denied
-// since its last charge. Blocks and leases rank above that, and the newest keys above all: or a store full
+// A key's claim to stay is the part of its limit that it has spent, doubled if it has been
+// denied. Blocks and leases rank above that, and the newest keys above all: or a store full
 // of clients at their limit would forget each newcomer before its second request.
 const AT_LIMIT = 0.999;
 const MAX_SPENDING_CLAIM = 2;

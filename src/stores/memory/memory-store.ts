@@ -43,7 +43,7 @@ const SWEPT_BEFORE_EVICTING = 32;
 const BLANK = new StatePage(1);
 BLANK.clear(0);
 
-/** A key that has just been denied has twice the claim to stay. */
+/** A key that has been denied has twice the claim to stay. */
 function weightOf(counter: MemoryCounter, verdict: Verdict): number {
   return verdict.allowed ? counter.unitShare : 2 * counter.unitShare;
 }
@@ -80,6 +80,13 @@ export class MemoryStore implements Store<MemoryCounter> {
   }
 
   apply(steps: readonly Step<MemoryCounter>[]): Verdict[] {
+    const first = steps[0];
+    if (steps.length === 1 && first.verb === Verb.Charge)
+      return [this.charge(first.counter, first.key, first.amount)];
+    return this.#applyAll(steps);
+  }
+
+  #applyAll(steps: readonly Step<MemoryCounter>[]): Verdict[] {
     if (this.#closed) throw closedError("store");
     const now = this.clock();
     const commit = steps.length === 1 || steps.every((step) => this.#permits(step, now));
@@ -92,11 +99,11 @@ export class MemoryStore implements Store<MemoryCounter> {
   /** `apply` for a lone charge, with no lists to allocate. */
   charge(counter: MemoryCounter, key: string, cost: number): Verdict {
     const slot = counter.table.slots.get(key);
-    if (slot === undefined) return this.apply([{ verb: Verb.Charge, counter, key, amount: cost }])[0];
+    if (slot === undefined) return this.#chargeNew(counter, key, cost);
     const page = this.#slab.pageOf(slot);
     const row = rowOf(slot);
     const verdict = judge(page, row, counter, this.clock(), cost, true);
-    page.weights[row] = weightOf(counter, verdict);
+    if (!verdict.allowed) page.weights[row] = weightOf(counter, verdict);
     return verdict;
   }
 
@@ -142,6 +149,10 @@ export class MemoryStore implements Store<MemoryCounter> {
   async close(): Promise<void> {
     this.#closed = true;
     this.clear();
+  }
+
+  #chargeNew(counter: MemoryCounter, key: string, cost: number): Verdict {
+    return this.#applyAll([{ verb: Verb.Charge, counter, key, amount: cost }])[0];
   }
 
   #permits({ verb, counter, key, amount }: Step<MemoryCounter>, now: number): boolean {
