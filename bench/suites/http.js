@@ -90,7 +90,8 @@ function scenario(framework, peer, onRedis) {
   const peers = onRedis ? [peer, peer + PIPELINED] : [peer];
   return {
     ...common,
-    runMs: framework === "Express" ? 30 : common.runMs,
+    // Express makes so much garbage that a run must be long enough to hold its share of collections.
+    ...(framework === "Express" && { runMs: 150, rounds: 8, warmUpRounds: 3 }),
     title: `HTTP, ${framework}, ${onRedis ? "on Redis" : "in memory"}`,
     contenders: ["headgate", ...peers, ...(onRedis ? [] : [HEADERS_ALONE])],
     start: onRedis ? startServer : undefined,

@@ -19,13 +19,20 @@ export type NodeOnDenied<Request, Response> = (
 ) => unknown;
 
 /** Gives the request its decision, and the response its headers. */
-export function annotate(request: IncomingMessage, response: ServerResponse, outcome: Outcome): void {
+export function annotate(
+  request: IncomingMessage,
+  response: ServerResponse,
+  outcome: Outcome,
+  waited = true,
+): void {
   if (!stackAndSpeak(outcome, request.rateLimit)) return;
   request.rateLimit = outcome.decision;
-  if (response.headersSent) return;
+  // Something else, such as a timeout, may have answered during the wait.
+  if (waited && response.headersSent) return;
   const { headers } = outcome;
+  const { setHeader } = response;
   for (let index = 0; index < headers.length; index += 2)
-    response.setHeader(headers[index], headers[index + 1]);
+    setHeader.call(response, headers[index], headers[index + 1]);
 }
 
 /** Applies a policy to Node's own request and response. Says whether the request may go on. */
@@ -38,7 +45,7 @@ export function admit<Request extends IncomingMessage, Response extends ServerRe
     watchEnd(outcome, request, response);
     if (handled !== outcome && hasLeft(request)) return false;
     if (!outcome) return true;
-    annotate(request, response, outcome);
+    annotate(request, response, outcome, handled !== outcome);
     const { problem, decision } = outcome;
     if (!problem) return true;
     if (response.headersSent) return false;

@@ -16,6 +16,8 @@ export const express: Framework<ExpressRequest> = {
   target: (request) => request.originalUrl,
   routedTarget: (request) => request.baseUrl + request.path,
   header: headerOf,
+  // Express gives each request a shape of its own, so V8 looks up each of its properties the slow way.
+  hasAnyHeader: ({ headers }, names) => names.some((name) => headers[name]),
   peer: (request) => request.socket?.remoteAddress,
   param: (request, name) => request.params?.[name],
   trust(request) {

@@ -10,6 +10,8 @@ export interface Framework<Request> {
   routedTarget?(request: Request): string | undefined;
   /** `name` is in lower case. */
   header(request: Request, name: string): string | undefined;
+  /** Whether any of these headers is there, for a framework on which asking once is cheaper. */
+  hasAnyHeader?(request: Request, names: readonly string[]): boolean;
   /** The socket's remote address: `undefined` if the socket has none, `null` if the runtime does not say. */
   peer(request: Request): string | undefined | null;
   /** A parameter of the route that the middleware is attached to. */

@@ -45,13 +45,16 @@ function relaying(client: Client): Client {
 /** Works out who sent a request, believing forwarding headers only from trusted proxies. */
 export class ClientFinder<Request> {
   readonly #cache = new Map<string, Client>();
+  readonly #forwardingHeaders: string[];
   readonly #boundedTrust = new WeakMap<Trust, boolean>();
 
   constructor(
     private readonly settings: AddressSettings,
     private readonly framework: Framework<Request>,
     private readonly notices: Notices,
-  ) {}
+  ) {
+    this.#forwardingHeaders = [X_FORWARDED_FOR, "forwarded", settings.ipHeader ?? "x-real-ip"];
+  }
 
   /** `undefined` if the runtime gives no address and no trusted header does. */
   find(request: Request): Client | undefined {
@@ -121,11 +124,8 @@ export class ClientFinder<Request> {
   }
 
   #wasForwarded(request: Request): boolean {
-    const { framework, settings } = this;
-    return Boolean(
-      framework.header(request, X_FORWARDED_FOR) ||
-        framework.header(request, "forwarded") ||
-        framework.header(request, settings.ipHeader ?? "x-real-ip"),
-    );
+    const { framework } = this;
+    const names = this.#forwardingHeaders;
+    return framework.hasAnyHeader?.(request, names) ?? names.some((name) => framework.header(request, name));
   }
 }
