@@ -4,6 +4,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vit
 // The built package, since the Hazelcast store starts a worker thread from a built file.
 import { hazelcastStore } from "../dist/stores/hazelcast/index.js";
 import { createLimiter } from "../src/index.js";
+import { casStore } from "../src/stores/cas/index.js";
 import { memcachedStore } from "../src/stores/memcached/index.js";
 import { atOnce, countAllowed } from "../src/testing/case.js";
 import { conformanceTests } from "../src/testing/index.js";
@@ -247,6 +248,32 @@ for (const [kind, { present, start, create, at }] of Object.entries(KINDS)) {
     });
   });
 }
+
+describe("a store written from the public contract, on a map", () => {
+  const items = new Map();
+  let versions = 0;
+  const read = async (key) => (items.get(key)?.expiresAt > Date.now() ? items.get(key) : undefined);
+  const server = {
+    read,
+    async swap(key, version, value, ttlMs) {
+      const live = items.get(key)?.expiresAt > Date.now();
+      if ((live ? items.get(key).version : undefined) !== version) return false;
+      items.set(key, { value, version: ++versions, expiresAt: Date.now() + ttlMs + 1 });
+      return true;
+    },
+    time: async () => Date.now(),
+    close() {},
+  };
+  const options = {
+    label: "Map",
+    servers: ["main"],
+    clockResolutionMs: 1,
+    maxValueBytes: 65_536,
+    connect: () => server,
+  };
+  for (const { name, run } of conformanceTests(() => casStore(options), { clockDoubtMs: 101 }))
+    test.concurrent(name, run);
+});
 
 test.each([
   [() => memcachedStore({ servers: [] }), /servers is an empty list/],

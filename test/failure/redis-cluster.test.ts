@@ -154,6 +154,35 @@ describe.skipIf(!hasRedis)("a failing cluster (needs redis-server)", () => {
     },
   );
 
+  test("a slot whose move splits a check's keys degrades alone, until the move ends", async () => {
+    const { nodes, urls, stop } = await startCluster();
+    onTestFinished(stop);
+    const limiter = await connected(
+      watchedLimiter(redisStore({ cluster: urls }), { limits: [limits, "2,000,000/d"] }),
+    );
+    await Promise.all(KEYS.map((key) => limiter.check(key)));
+    const [source, target] = nodes;
+    const slot = slotOf(KEYS.find(onFirstMaster));
+    async function migrate(which) {
+      const keys = (await source.admin.cluster("GETKEYSINSLOT", slot, 1e5)).filter((key) => which.test(key));
+      await source.admin.migrate("127.0.0.1", target.port, "", 0, 5000, "KEYS", ...keys);
+    }
+    await expectToRideOut(limiter, {
+      async fault() {
+        await target.admin.cluster("SETSLOT", slot, "IMPORTING", source.id);
+        await source.admin.cluster("SETSLOT", slot, "MIGRATING", target.id);
+        await migrate(/:1h:/);
+      },
+      async mend() {
+        const decisions = await Promise.all(KEYS.map((key) => limiter.check(key)));
+        expect(decisions.map(({ degraded }) => degraded)).toEqual(KEYS.map((key) => slotOf(key) === slot));
+        await migrate(/./);
+        for (const node of [target, source, nodes[2]])
+          await node.admin.cluster("SETSLOT", slot, "NODE", target.id);
+      },
+    });
+  });
+
   test("a wrong password is reported as that", async () => {
     const { nodes, stop } = await startCluster();
     onTestFinished(stop);

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Redis } from "ioredis";
 import { Redis as Valkey } from "iovalkey";
-import { createClient } from "redis";
+import { createClient, createSentinel } from "redis";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { redisStore } from "../../src/stores/redis/index.js";
 import { atOnce } from "../../src/testing/case.js";
@@ -145,6 +145,24 @@ describe.skipIf(!hasRedis)("needs redis-server", () => {
       expect(await limiter.peek("kept")).toMatchObject({ degraded: false, remaining: 1e6 - 7 });
     },
   );
+
+  test("Sentinel clients that are passed in share counts", async () => {
+    const { sentinel, stop } = await startSentinel();
+    onTestFinished(stop);
+    const nodes = [{ host: "127.0.0.1", port: sentinel.port }];
+    const clients = [
+      new Redis({ name: "main", sentinels: nodes }),
+      await createSentinel({ name: "main", sentinelRootNodes: nodes }).connect(),
+    ];
+    const remaining = [];
+    for (const client of clients) {
+      const { check } = await connected(
+        watchedLimiter(passedIn(client), { name: "shared", limits: "5/h", timeout: "10s" }),
+      );
+      remaining.push((await check("a")).remaining);
+    }
+    expect(remaining).toEqual([4, 3]);
+  });
 
   test("a burst far longer than the timeout waits its turn and is counted exactly", async () => {
     const limiter = await ownLimiter({ url: (await redisFor()).url });
