@@ -79,7 +79,7 @@ export function continueWith(
     );
 }
 
-export function asError(thrown: unknown): Error {
+function asError(thrown: unknown): Error {
   if (typeof thrown === "object" && thrown !== null) return thrown as Error;
   return new Error(`headgate: a policy function threw ${String(thrown)}`);
 }

@@ -2,7 +2,7 @@ import { MAX_UNITS } from "../options/limit.js";
 import { badValue, type Place } from "../options/option-error.js";
 import { isRecord, readRecord, readWhole } from "../options/read.js";
 import { digest } from "../stores/digest.js";
-import { type Counter, isLeased, newTicket, type Step, Verb } from "../stores/store.js";
+import { asReservation, type Counter, isLeased, type Step, Verb } from "../stores/store.js";
 
 /** Whom to count. `42` and `"42"` are one key. */
 export type KeyValue = string | number | bigint;
@@ -101,11 +101,7 @@ export class StepReader {
 
   /** Charges that can be refunded. */
   reservations(key: unknown, cost: unknown): Step[] {
-    return this.charges(Verb.Charge, key, cost).map((step) => ({
-      ...step,
-      verb: Verb.Reserve,
-      ticket: newTicket(step.amount),
-    }));
+    return this.charges(Verb.Charge, key, cost).map(asReservation);
   }
 
   /** A step for each limit that the key names: one user can be blocked without their organisation. */

@@ -1,10 +1,9 @@
 import { bucket } from "../algorithms/bucket.js";
-import { MAX_DURATION_MS } from "../options/duration.js";
+import { MAX_DURATION_MS, MAX_TIMER_MS } from "../options/duration.js";
 import { type Counter, isLeased, newTicket, type Step, Verb } from "../stores/store.js";
 import type { Ledger } from "./ledger.js";
 
 const RENEWALS_PER_LEASE = 3;
-const MAX_TIMER_MS = 2 ** 31 - 1;
 const nothing = (): void => {};
 
 /** Keeps a concurrency slot for as long as its holder lives, up to the limit's `maxHold`. */

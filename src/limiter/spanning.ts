@@ -1,5 +1,5 @@
 import type { Verdict } from "../decision.js";
-import { isCharge, newTicket, type Step, type Store, Verb } from "../stores/store.js";
+import { asReservation, isCharge, type Step, type Store, Verb } from "../stores/store.js";
 
 /** Applies steps that the store can apply atomically. It never fails. */
 type ApplyGroup = (steps: Step[]) => Verdict[] | Promise<Verdict[]>;
@@ -16,8 +16,6 @@ export function groupsOf(store: Store, steps: readonly Step[]): number[][] {
   return [...groups.values()].sort((a, b) => smallest(a) - smallest(b));
 }
 
-const asReservation = (step: Step): Step =>
-  step.verb === Verb.Charge ? { ...step, verb: Verb.Reserve, ticket: newTicket(step.amount) } : step;
 const asRefund = (step: Step): Step =>
   step.verb === Verb.Reserve ? { ...step, verb: Verb.Refund } : asGlance(step);
 const asGlance = (step: Step): Step => ({ ...step, verb: Verb.Glance });

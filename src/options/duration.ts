@@ -7,6 +7,9 @@ const DAY_MS = 86_400_000;
 /** A hundred years. Sums of times then stay far inside what a double holds exactly. */
 export const MAX_DURATION_MS = 36_500 * DAY_MS;
 
+/** The longest that a timer can wait. */
+export const MAX_TIMER_MS = 2 ** 31 - 1;
+
 /** Largest first. The first spelling is the one that Headgate writes. */
 const UNITS: [ms: number, spellings: string[]][] = [
   [DAY_MS, ["d", "day", "days"]],

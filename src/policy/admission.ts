@@ -97,15 +97,14 @@ export class Admission extends JointVerdict implements RequestDecision {
         stand(error);
       }
     }
-    // What is not refunded stays open, since a handler may settle after its response has ended.
-    const settled = hold.settle((charge) =>
-      isLeased(charge.counter)
-        ? undefined
-        : refunded.has(charge.limit.rule)
-          ? 0
-          : void this.#note(charge, charge.amount),
-    );
-    await settled.catch(stand);
+    const finalCost = (charge: Charge): number | undefined => {
+      if (isLeased(charge.counter)) return undefined;
+      if (refunded.has(charge.limit.rule)) return 0;
+      this.#note(charge, charge.amount);
+      // It stays open, since a handler may settle after its response has ended.
+      return undefined;
+    };
+    await hold.settle(finalCost).catch(stand);
   }
 
   #note(charge: Charge, cost: number): number {

@@ -1,4 +1,5 @@
 import { decidingIndex, type Verdict } from "../decision.js";
+import { MAX_TIMER_MS } from "../options/duration.js";
 import { show } from "../options/option-error.js";
 import type { Client } from "./address/client-finder.js";
 import { Admission } from "./admission.js";
@@ -10,9 +11,6 @@ import { type Outcome, outcomeOf, UNLIMITED } from "./response.js";
 
 /** `undefined` if no rule applies. A promise only if something had to be waited for. */
 export type Handled = Outcome | undefined | Promise<Outcome | undefined>;
-
-/** The longest that a timer can wait. */
-const MAX_DELAY_MS = 2 ** 31 - 1;
 
 const isShadow = (match: RuleMatch): boolean => match.value.shadow;
 const asksUser = (match: RuleMatch): boolean => match.value.callbacks.length > 0;
@@ -58,7 +56,7 @@ export class Visit<Request> {
       );
       if (admission.delayMs === 0) return outcome;
       return new Promise((resolve) =>
-        setTimeout(resolve, Math.min(admission.delayMs, MAX_DELAY_MS), outcome),
+        setTimeout(resolve, Math.min(admission.delayMs, MAX_TIMER_MS), outcome),
       );
     });
   }
@@ -69,8 +67,9 @@ export class Visit<Request> {
     const rule = match.value.name;
     try {
       return await this.#charge([match], (decision, [{ key }]) => {
+        if (decision.allowed) return decision;
         const message = `the shadow rule ${show(rule)} would have denied a request.`;
-        if (!decision.allowed) ledger.report({ type: "shadow-denied", message, rule, key, decision });
+        ledger.report({ type: "shadow-denied", message, rule, key, decision });
         return decision;
       });
     } catch (error) {

@@ -50,6 +50,11 @@ export interface Step<C extends Counter = Counter> {
   readonly ticket?: Ticket;
 }
 
+/** Turns a plain charge into one that can be refunded. */
+export function asReservation(step: Step): Step {
+  return step.verb === Verb.Charge ? { ...step, verb: Verb.Reserve, ticket: newTicket(step.amount) } : step;
+}
+
 /** A verdict for each step, or `undefined` if a shared store failed. It may then have applied them, once. */
 export type Answer = Verdict[] | undefined;
 

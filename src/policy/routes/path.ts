@@ -1,5 +1,5 @@
 /** Past this many segments a path is refused, which bounds the work of reading it in several ways. */
-export const MAX_SEGMENTS = 256;
+const MAX_SEGMENTS = 256;
 
 const ORIGIN = /^[a-z][a-z\d+.-]*:(?:[/\\]{2}[^/\\?#]+)?/i;
 /** URL parsers take what follows two leading slashes for a host. */
