@@ -1,4 +1,5 @@
 import type { Decision } from "./decision.js";
+import { show } from "./options/option-error.js";
 
 /** Something that an operator should know. `message` says it in one line. */
 export type HeadgateEvent =
@@ -12,6 +13,12 @@ export type HeadgateEvent =
   | { type: "shadow-denied"; message: string; rule: string; key: string; decision: Decision }
   /** One of the user's functions failed where no request could carry the error. Once for each. */
   | { type: "function-failed"; message: string }
+  /** A monitor's webhook did not take an alert. It is tried again in ten seconds. */
+  | { type: "alert-failed"; message: string }
+  /** The admin API has blocked, unblocked or reset a key. */
+  | { type: "key-changed"; message: string }
+  /** `headgate serve` has put a changed policy file in force, or has kept the old policy. */
+  | { type: "policy-reloaded" | "policy-refused"; message: string }
   /** The memory store is at `maxKeys` and drops live keys. At most once a minute. */
   | { type: "store-full"; message: string; maxKeys: number }
   /** A `node:cluster` worker counts by itself because it was given no store. Once a process. */
@@ -20,6 +27,11 @@ export type HeadgateEvent =
   | { type: "untrusted-proxy" | "untrusted-identity" | "no-address"; message: string };
 
 export type EventListener = (event: HeadgateEvent) => void;
+
+export function shadowDenial(rule: string, key: string, decision: Decision): HeadgateEvent {
+  const message = `the shadow rule ${show(rule)} would have denied a request.`;
+  return { type: "shadow-denied", message, rule, key, decision };
+}
 
 const REPEAT_AFTER_MS = 60_000;
 const printedAt = new Map<string, number>();

@@ -10,6 +10,9 @@ async function followExample(env) {
   const example = await startProcess(process.execPath, ["examples/api.js"], /(curl .*)\n/, options);
   onTestFinished(example.stop);
   const { stdout } = await promisify(exec)(example.match[1], { env: { ...process.env, no_proxy: "*" } });
+  const [, dashboard, token] = /dashboard is at (\S+)#token=(\S+)/.exec(example.output());
+  const traffic = await fetch(`${dashboard}api/traffic`, { headers: { authorization: `Bearer ${token}` } });
+  expect((await traffic.json())[0].busiest).toMatchObject([{ count: 11 }]);
   return [...stdout.matchAll(/HTTP\/1\.1 (\d+)/g)].map((match) => Number(match[1]));
 }
 

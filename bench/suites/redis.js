@@ -1,5 +1,5 @@
 import { Cluster, Redis } from "ioredis";
-import { ensureInstalled, installCommand } from "../../test/support/programs.js";
+import { requireInstalled } from "../../test/support/programs.js";
 import { startCluster } from "../../test/support/redis-groups.js";
 import { startRedis } from "../../test/support/redis-server.js";
 import { freePort } from "../../test/support/server-process.js";
@@ -53,8 +53,7 @@ export async function prepare(name, settings) {
 }
 
 export async function startServer() {
-  if (!ensureInstalled("redis-server"))
-    throw new Error(`Install Redis first: ${installCommand("redis-server")}`);
+  requireInstalled("redis-server");
   const { url, stop } = await startRedis();
   return { settings: { url }, stop };
 }

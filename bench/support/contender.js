@@ -3,5 +3,6 @@ const [suiteName, name, settings] = process.argv.slice(2);
 const suite = await import(`../suites/${suiteName}.js`);
 const measure = await suite.prepare(name, JSON.parse(settings));
 process.on("message", async (message) => process.send({ figure: await measure(message) }));
-process.on("disconnect", () => process.exit());
+// Ending by `exit` also ends the servers that it has started.
+for (const event of ["disconnect", "SIGTERM"]) process.on(event, () => process.exit());
 process.send({});

@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
+import type { Framework } from "../policy/framework.js";
 import type { Outcome } from "../policy/response.js";
 
 export function headerOf(request: { headers: IncomingMessage["headers"] }, name: string): string | undefined {
@@ -6,6 +7,13 @@ export function headerOf(request: { headers: IncomingMessage["headers"] }, name:
   if (typeof value === "string") return value;
   return Array.isArray(value) ? value.join(", ") : undefined;
 }
+
+export const node: Framework<IncomingMessage & { originalUrl?: string }> = {
+  method: (request) => request.method ?? "GET",
+  target: (request) => request.originalUrl ?? request.url ?? "/",
+  header: headerOf,
+  peer: (request) => request.socket?.remoteAddress,
+};
 
 /** Whether the client hung up, so that no answer can reach it. */
 export function hasLeft({ socket }: IncomingMessage): boolean {

@@ -1,9 +1,8 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
-import type { Framework } from "../policy/framework.js";
 import { Gate } from "../policy/gate.js";
 import type { Controls, Policy } from "../policy/policy.js";
 import { admit, continueWith, type NodeOnDenied } from "./connect.js";
-import { headerOf } from "./node-request.js";
+import { node } from "./node-request.js";
 
 export type NodePolicy = Policy<IncomingMessage, NodeOnDenied<IncomingMessage, ServerResponse>>;
 
@@ -13,13 +12,6 @@ export interface NodeRateLimit extends Controls<NodePolicy> {
   /** As Connect middleware. */
   (request: IncomingMessage, response: ServerResponse, next: (error?: unknown) => void): void;
 }
-
-const node: Framework<IncomingMessage & { originalUrl?: string }> = {
-  method: (request) => request.method ?? "GET",
-  target: (request) => request.originalUrl ?? request.url ?? "/",
-  header: headerOf,
-  peer: (request) => request.socket?.remoteAddress,
-};
 
 /**
  * Limits a plain `node:http` server.

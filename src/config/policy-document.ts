@@ -43,6 +43,7 @@ export class PolicyDocument {
     private readonly file: string,
     text: string,
     env: Record<string, string | undefined>,
+    without: readonly string[],
   ) {
     // Variables are filled in after parsing, so that no value can be taken for syntax.
     const variables: string[][] = [];
@@ -52,6 +53,7 @@ export class PolicyDocument {
     this.#document = this.#parse(marked);
     const [fault] = [...this.#document.errors, ...this.#document.warnings];
     if (fault) throw this.#errorAt(fault.pos[0], `this is not valid YAML or JSON. ${fault.message}.`);
+    if (isMap(this.#document.contents)) for (const key of without) this.#document.delete(key);
 
     visit(this.#document, {
       Scalar: (_, node) => {

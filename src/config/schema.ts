@@ -114,6 +114,11 @@ const store = v.union(
   "Give a URL such as redis://127.0.0.1:6379, or memory.",
 );
 
+const identitySource = described(
+  v.string(),
+  "header:NAME, which a trusted proxy sets. For headgate serve, also jwt:CLAIM.",
+);
+
 export const policySchema = object({
   $schema: v.optional(v.string()),
   name: described(text, "Policies with one name share their counts. Required with a shared store."),
@@ -124,11 +129,17 @@ export const policySchema = object({
     v.union(
       [
         flag,
-        object({ floor: described(numberOrText, "The least part of each limit in force. Default: 0.1.") }),
+        object({
+          floor: described(numberOrText, "The least part of each limit in force. Default: 0.1."),
+          latency: described(
+            text,
+            "headgate serve: an upstream's answer is slow after this long. Default: 1s.",
+          ),
+        }),
       ],
       "Give true or false.",
     ),
-    "Lowers the limits while the process is overloaded.",
+    "Lowers the limits while the server is overloaded.",
   ),
   trustProxy: described(
     v.union([numberOrText, v.boolean(), v.array(v.string())], "Give a number of hops or a list of ranges."),
@@ -148,8 +159,26 @@ export const policySchema = object({
   ),
   deny: described(object({ ips: described(texts, "Addresses and ranges.") }), "Always answered 403."),
   identity: described(
-    object({ user: described(v.string(), "header:NAME"), tier: described(v.string(), "header:NAME") }),
-    "Headers that a trusted proxy sets.",
+    object({ user: identitySource, tier: identitySource }),
+    "Where a request's user and tier come from.",
+  ),
+  jwt: described(
+    object({
+      secret: described(text, "For HS256, HS384 and HS512."),
+      publicKey: described(text, "A public key or a certificate, in PEM."),
+      jwksUrl: described(text, "Where the issuer publishes its keys."),
+      issuer: described(texts, "The iss to require."),
+      audience: described(texts, "The aud to require."),
+    }),
+    "headgate serve: how to verify bearer tokens. Give one of secret, publicKey and jwksUrl.",
+  ),
+  alerts: described(
+    object({
+      webhook: described(text, "Gets a POST of { text }, as Slack takes it."),
+      surge: described(text, "This many denials are a surge. Default: 300/minute."),
+      cooldown: described(text, "The least time between two alerts of one kind. Default: 5m."),
+    }),
+    "headgate serve: tells a webhook of an outage of the store, and of a surge of denials.",
   ),
   headers: described(choice(HEADER_STYLES), "The style of the response headers. Default: x-ratelimit."),
   rules: described(

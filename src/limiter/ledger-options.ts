@@ -5,6 +5,7 @@ import { readChoice, readFunction, readName, readWhole } from "../options/read.j
 import type { Store } from "../stores/store.js";
 import { STORE_ERROR_MODES, type StoreErrorMode } from "./fallback.js";
 import { type AdaptiveOptions, type AdaptiveSettings, readAdaptive } from "./governor.js";
+import type { Watchful } from "./watcher.js";
 
 /** The options that limiters and HTTP policies share. */
 export interface LedgerOptions {
@@ -22,6 +23,8 @@ export interface LedgerOptions {
   adaptive?: boolean | AdaptiveOptions;
   /** Gets each event. Default: one line on standard error. */
   onEvent?: EventListener;
+  /** For metrics, alerts and a dashboard: `createMonitor()` from `headgate/monitor`. */
+  monitor?: Watchful;
 }
 
 export const LEDGER_OPTIONS = [
@@ -32,6 +35,7 @@ export const LEDGER_OPTIONS = [
   "instances",
   "adaptive",
   "onEvent",
+  "monitor",
 ] as const;
 
 /** How one counter behaves when its store fails, and under load. */
@@ -48,6 +52,7 @@ export interface LedgerSettings {
   readonly conduct: Conduct;
   readonly adaptive: AdaptiveSettings | undefined;
   readonly onEvent: EventListener | undefined;
+  readonly monitor: Watchful | undefined;
 }
 
 function readStore(value: Store | undefined): Store | undefined {
@@ -56,6 +61,11 @@ function readStore(value: Store | undefined): Store | undefined {
   // A text is not shown: it is likely a URL, which may hold a password.
   const shown = typeof value === "string" ? "…" : value;
   throw badValue(["store"], shown, 'Give memoryStore(), or redisStore({ url }) from "headgate/redis".');
+}
+
+function readMonitor(value: Watchful | undefined): Watchful | undefined {
+  if (value === undefined || typeof value?.watch === "function") return value;
+  throw badValue(["monitor"], value, 'Give createMonitor() from "headgate/monitor".');
 }
 
 export function readStoreErrorMode(value: unknown, place: Place): StoreErrorMode | undefined {
@@ -75,6 +85,7 @@ export function readLedgerOptions(options: LedgerOptions): LedgerSettings {
       instances: readWhole(options.instances ?? 2, ["instances"], 1, 1_000_000),
     },
     onEvent: readFunction(options.onEvent, ["onEvent"]),
+    monitor: readMonitor(options.monitor),
   };
 }
 

@@ -18,6 +18,7 @@ import { Governor } from "./governor.js";
 import { assertNamedIfShared, type Conduct, type LedgerSettings } from "./ledger-options.js";
 import { LoweredLimits } from "./lowered-limits.js";
 import { applyInTurn, groupsOf } from "./spanning.js";
+import type { Subject, Watcher } from "./watcher.js";
 
 let unnamedLedgers = 0;
 let workerWasTold = false;
@@ -54,8 +55,9 @@ function withSlotHints(steps: readonly Step[], verdicts: Verdict[]): Verdict[] {
 /** The named account of a limiter or a policy on its store: opens counters and gets verdicts, come what may. */
 export class Ledger {
   readonly store: Store;
-  readonly report: EventListener;
   closed = false;
+  watcher: Watcher | undefined;
+  readonly #listeners: EventListener[];
   /** An escaped name never has a `$`, so no named ledger meets an unnamed one. */
   readonly #idPrefix: string;
   readonly #fallback: Fallback | undefined;
@@ -68,11 +70,30 @@ export class Ledger {
   constructor(private readonly settings: LedgerSettings) {
     const { name, store } = settings;
     assertNamedIfShared(settings);
-    this.report = eventReporter(settings.onEvent);
+    this.#listeners = [eventReporter(settings.onEvent)];
     this.store = store ?? memoryStore();
     this.#idPrefix = name === undefined ? `$${++unnamedLedgers}` : encodeURIComponent(name);
     this.#fallback = this.store.shared ? new Fallback() : undefined;
     if (!store) tellClusterWorkerOnce(this.report);
+  }
+
+  get name(): string | undefined {
+    return this.settings.name;
+  }
+
+  /** The part of each limit that `adaptive` keeps in force. */
+  get factor(): number {
+    return this.#governor?.factor ?? 1;
+  }
+
+  readonly report: EventListener = (event) => {
+    for (const listener of this.#listeners) listener(event);
+  };
+
+  /** Shows its owner to the monitor, if it has one. */
+  watch(subject: Omit<Subject, "ledger">): void {
+    this.watcher = this.settings.monitor?.watch({ ...subject, ledger: this });
+    if (this.watcher) this.#listeners.push(this.watcher.onEvent);
   }
 
   /** The size is no part of a counter's id, so a change of size or plan keeps what has been spent. */
@@ -107,7 +128,7 @@ export class Ledger {
   /** Applies the steps, all or nothing. A promise only if the store had to be asked. */
   apply<T>(steps: readonly Step[], finish: Finish<T>): T | Promise<T> {
     if (this.closed) throw closedError("limiter");
-    const factor = this.#governor?.factor ?? 1;
+    const { factor } = this;
     const conclude: Finish<T> = steps.some(isOnLease)
       ? (verdicts) => finish(withSlotHints(steps, verdicts))
       : finish;
@@ -142,11 +163,11 @@ export class Ledger {
     if (name !== this.settings.name || !sameStore) {
       throw new OptionError(
         [sameStore ? "name" : "store"],
-        "cannot change in an update. Make a new middleware for that.",
+        "cannot change in an update, which keeps the counts. Restart, or make a new middleware.",
       );
     }
     const detachEarlier = this.#detach;
-    this.#detach = this.store.attach({ report: this.report, timeoutMs });
+    this.#detach = this.store.attach({ listeners: this.#listeners, timeoutMs });
     void detachEarlier?.();
     if (adaptive && this.#governor) {
       this.#governor.settings = adaptive;
@@ -158,6 +179,7 @@ export class Ledger {
 
   async close(): Promise<void> {
     this.closed = true;
+    this.watcher?.stop();
     this.#governor?.stop();
     await Promise.allSettled(this.#spanning);
     await this.#detach?.();
@@ -171,7 +193,9 @@ export class Ledger {
     const planned = steps as readonly Step<PlannedCounter>[];
     const answer = fallback.holds(steps[0]) ? undefined : this.store.apply(steps);
     if (!(answer instanceof Promise)) return finish(answer ?? fallback.apply(planned));
+    const sentAt = this.watcher ? performance.now() : 0;
     return answer.then((verdicts: Answer) => {
+      this.watcher?.storeAnswered(performance.now() - sentAt);
       if (verdicts) fallback.observe(planned, verdicts);
       return finish(verdicts ?? fallback.apply(planned));
     });

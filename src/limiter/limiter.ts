@@ -4,11 +4,12 @@ import { type LimitsInput, readLimits } from "../options/limit.js";
 import { badValue } from "../options/option-error.js";
 import { readRecord, readWhole } from "../options/read.js";
 import { type MemoryCounter, MemoryStore } from "../stores/memory/memory-store.js";
-import { isLeased, Verb } from "../stores/store.js";
+import { isLeased, type Step, Verb } from "../stores/store.js";
 import { type CheckOptions, costOption, isPlainKey, type Key, StepReader } from "./arguments.js";
 import { Ledger } from "./ledger.js";
 import { LEDGER_OPTIONS, type LedgerOptions, readLedgerOptions } from "./ledger-options.js";
 import { type Reservation, reservationOf } from "./reservation.js";
+import { limiterSubject } from "./subject.js";
 import { WaitingRoom } from "./waiting-room.js";
 
 export interface LimiterOptions extends LedgerOptions {
@@ -86,14 +87,24 @@ export function createLimiter(options: LimiterOptions): MemoryLimiter {
   const ledger = new Ledger(settings);
   const counters = limits.map((limit) => ledger.open(limit, settings.conduct));
   ledger.attach(settings);
+  ledger.watch(limiterSubject(limits, counters));
+  const { watcher } = ledger;
   const reader = new StepReader(counters);
   const memory = ledger.store instanceof MemoryStore ? ledger.store : undefined;
   const waitingRoom = new WaitingRoom(ledger, maxQueue);
   const leased = counters.some(isLeased);
 
+  function watched<T>(steps: Step[], finish: (verdicts: Verdict[]) => T): T | Promise<T> {
+    if (!watcher) return ledger.apply(steps, finish);
+    return ledger.apply(steps, (verdicts) => {
+      watcher.decided(steps, verdicts, true);
+      return finish(verdicts);
+    });
+  }
+
   function chargeAny(key: Key, callOptions?: CheckOptions): Decision | Promise<Decision> {
     if (leased) refuseLeased();
-    return ledger.apply(reader.charges(Verb.Charge, key, costOption(callOptions)), combine);
+    return watched(reader.charges(Verb.Charge, key, costOption(callOptions)), combine);
   }
 
   /** For one limit in memory. It is kept short, so that V8 inlines all that it calls. */
@@ -102,7 +113,8 @@ export function createLimiter(options: LimiterOptions): MemoryLimiter {
     return (memory as MemoryStore).charge(counters[0] as MemoryCounter, key, 1);
   }
 
-  const charge = memory && counters.length === 1 && !leased && !settings.adaptive ? chargeLone : chargeAny;
+  const plain = !leased && !settings.adaptive && !watcher;
+  const charge = memory && counters.length === 1 && plain ? chargeLone : chargeAny;
 
   function refuseSync(): never {
     throw new TypeError("headgate: checkSync works only on the memory store. Use await limiter.check(key).");
@@ -123,7 +135,7 @@ export function createLimiter(options: LimiterOptions): MemoryLimiter {
     },
     async reserve(key, callOptions) {
       const steps = reader.reservations(key, costOption(callOptions));
-      return ledger.apply(steps, (verdicts) => reservationOf(ledger, steps, verdicts));
+      return watched(steps, (verdicts) => reservationOf(ledger, steps, verdicts));
     },
     async wait(key, callOptions = {}) {
       if (leased) refuseLeased();
@@ -131,7 +143,14 @@ export function createLimiter(options: LimiterOptions): MemoryLimiter {
       if (signal !== undefined && !(signal instanceof AbortSignal))
         throw badValue(["signal"], signal, "Give an AbortSignal.");
       const maxWaitMs = maxWait === undefined ? Infinity : readDuration(maxWait, ["maxWait"], 0);
-      return waitingRoom.wait(reader.reservations(key, cost), maxWaitMs, signal);
+      const steps = reader.reservations(key, cost);
+      const decision = await waitingRoom.wait(steps, maxWaitMs, signal);
+      watcher?.decided(
+        steps,
+        steps.map(() => decision),
+        true,
+      );
+      return decision;
     },
     async block(key, duration) {
       return ledger.apply(reader.edits(Verb.Block, key, readDuration(duration, ["duration"])), stored);

@@ -114,3 +114,12 @@ export function readLimits(value: unknown, place: Place): Limit[] {
     return limit;
   });
 }
+
+/** Limits as people write them, such as `20/1s, 1000/1h token-bucket`. */
+export function formatLimits(limits: readonly Limit[]): string {
+  const texts = limits.map(({ algorithm, limit, perMs }) => {
+    if (algorithm === "concurrency") return `${limit} at once`;
+    return `${limit}/${formatDuration(perMs)}${algorithm === "sliding-window" ? "" : ` ${algorithm}`}`;
+  });
+  return texts.join(", ");
+}

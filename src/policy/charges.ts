@@ -1,5 +1,4 @@
 import { amountFor, readKey } from "../limiter/arguments.js";
-import { digest } from "../stores/digest.js";
 import { newTicket, type Step, Verb } from "../stores/store.js";
 import { type Client, UNKNOWN } from "./address/client-finder.js";
 import type { Callback, IdentityKeySource, KeySource } from "./key-source.js";
@@ -7,6 +6,7 @@ import type { OpenPolicy, RuleMatch } from "./open-policy.js";
 import type { Counters, OpenRule, RuleLimit } from "./open-rule.js";
 import { type RuleCost, readRuleCost } from "./read-rule.js";
 import { queryOf } from "./routes/path.js";
+import { joinParts, storedPart } from "./stored-key.js";
 
 export interface Charge extends Step, Counters {
   readonly limit: RuleLimit;
@@ -14,6 +14,32 @@ export interface Charge extends Step, Counters {
 
 /** What the user's functions returned for one request. */
 export type Answers = ReadonlyMap<Callback, unknown>;
+
+/** Adds a charge for each of a rule's limits. `byIp` says that the key is an address in place of the rule's own. */
+export function addCharges(
+  charges: Charge[],
+  limits: readonly RuleLimit[],
+  byIp: boolean,
+  key: string,
+  cost: RuleCost,
+): Charge[] {
+  for (const limit of limits) {
+    const { kind, counter, settled } = byIp ? limit.byIp : limit.own;
+    const amount = amountFor(counter, typeof cost === "number" ? cost : (cost.get(counter.name) ?? 1));
+    const ticket = limit.refundable ? newTicket(amount) : undefined;
+    charges.push({
+      verb: ticket ? Verb.Reserve : Verb.Charge,
+      counter,
+      key,
+      amount,
+      ticket,
+      limit,
+      kind,
+      settled,
+    });
+  }
+  return charges;
+}
 
 /** Turns one request and the rules that it falls under into charges. */
 export class ChargeReader<Request> {
@@ -29,22 +55,8 @@ export class ChargeReader<Request> {
     for (const match of matches) {
       const rule = match.value;
       const ownKey = this.#key(match);
-      const key = ownKey ?? this.#ip();
-      const cost = this.#cost(rule);
-      for (const limit of this.#limits(rule)) {
-        const { counter, settled } = ownKey === undefined ? limit.byIp : limit.own;
-        const amount = amountFor(counter, typeof cost === "number" ? cost : (cost.get(counter.name) ?? 1));
-        const ticket = limit.refundable ? newTicket(amount) : undefined;
-        charges.push({
-          verb: ticket ? Verb.Reserve : Verb.Charge,
-          counter,
-          key,
-          amount,
-          ticket,
-          limit,
-          settled,
-        });
-      }
+      const byIp = ownKey === undefined;
+      addCharges(charges, this.#limits(rule), byIp, ownKey ?? this.#ip(), this.#cost(rule));
     }
     return charges;
   }
@@ -65,32 +77,32 @@ export class ChargeReader<Request> {
   #key(match: RuleMatch): string | undefined {
     const { by } = match.value;
     if (by.length === 1) return this.#part(by[0], match);
-    // An IP that stands in for a missing part is in a list, so that no value can pass for it.
-    return readKey(JSON.stringify(by.map((source) => this.#part(source, match) ?? [this.#ip()])), ["by"]);
+    return joinParts(by.map((source) => this.#part(source, match) ?? [this.#ip()]));
   }
 
   #part(source: KeySource, match: RuleMatch): string | undefined {
+    const value = this.#valueOf(source, match);
+    return value ? storedPart(source, this.policy.spec.identity, value) : undefined;
+  }
+
+  #valueOf(source: KeySource, match: RuleMatch): string | undefined {
     const { framework, spec } = this.policy;
     switch (source.kind) {
       case "ip":
         return undefined;
       case "global":
-        return "all";
-      case "user": {
-        const from = spec.identity.user as IdentityKeySource;
-        const user = this.#identity(from);
-        return from.kind === "header" ? secret(user) : user;
-      }
+        return source.kind;
+      case "user":
+        return this.#identity(spec.identity.user as IdentityKeySource);
       case "header":
-        return secret(framework.header(this.request, source.name));
+        return framework.header(this.request, source.name);
       case "query":
-        return secret(onlyValue(queryOf(framework.target(this.request)).getAll(source.name)));
+        return onlyValue(queryOf(framework.target(this.request)).getAll(source.name));
       case "param": {
         const position = match.pattern.params.get(source.name);
         const value =
           position === undefined ? framework.param?.(this.request, source.name) : match.segments[position];
-        // Encoding also copies it: a piece of the URL would keep the whole URL in memory.
-        return value ? readKey(encodeURIComponent(String(value).toWellFormed()), ["by"]) : undefined;
+        return value ? String(value) : undefined;
       }
       case "function":
         return this.#answer(source);
@@ -107,7 +119,8 @@ export class ChargeReader<Request> {
     if (source.kind === "function") return this.#answer(source);
     const { framework, clients, notices } = this.policy;
     const value = framework.header(this.request, source.name);
-    if (!value || clients.cameThroughProxy(this.request)) return value || undefined;
+    if (!value || framework.vouchesFor?.(this.request, source.name) === false) return undefined;
+    if (clients.cameThroughProxy(this.request)) return value;
     notices.tellOnce("untrusted-identity");
     return undefined;
   }
@@ -122,11 +135,6 @@ export class ChargeReader<Request> {
 /** Frameworks disagree on which of two values counts, so neither does. */
 function onlyValue<T>(values: T[]): T | undefined {
   return values.every((value) => value === values[0]) ? values[0] : undefined;
-}
-
-/** Headers and queries may hold secrets, which must not reach a store. */
-function secret(value: string | undefined): string | undefined {
-  return value ? digest(value) : undefined;
 }
 
 export function noAddressError(): Error {

@@ -18,6 +18,10 @@ export interface Framework<Request> {
   param?(request: Request, name: string): unknown;
   /** The framework's own proxy setting. The same function each time, as long as the setting stands. */
   trust?(request: Request): Trust | undefined;
+  /** Whether a peer on loopback is a proxy, unless `trustProxy` counts the hops. */
+  readonly trustsLoopbackPeer?: boolean;
+  /** Whether the proxy has set this identity header itself, where a proxy can say. */
+  vouchesFor?(request: Request, name: string): boolean;
   /** The header that the framework's setting reads, if not X-Forwarded-For. */
   ipHeader?(request: Request): string;
 }

@@ -5,9 +5,11 @@ import { noAddressError } from "./charges.js";
 import type { Framework } from "./framework.js";
 import { Notices } from "./notices.js";
 import { OpenPolicy, type RouteRules } from "./open-policy.js";
+import type { OpenRule } from "./open-rule.js";
 import type { Controls, Policy } from "./policy.js";
 import { readPolicy } from "./read-policy.js";
 import { FORBIDDEN, PATH_TOO_LONG } from "./response.js";
+import { placesOf, summaryOf } from "./subject.js";
 import { type Handled, Visit } from "./visit.js";
 
 export type { Handled };
@@ -27,6 +29,15 @@ export class Gate<Request, OnDenied> {
     const ledger = new Ledger(spec.ledger);
     this.#policy = new OpenPolicy(spec, framework, ledger, new Notices(ledger.report));
     ledger.attach(spec.ledger);
+    ledger.watch({
+      rules: () => this.#allRules().map(summaryOf),
+      placesOf: (query) => placesOf(this.#policy, this.#allRules(), query),
+    });
+  }
+
+  /** The version of the policy that is in force. */
+  get policy(): OpenPolicy<Request> {
+    return this.#policy;
   }
 
   readonly controls: Controls<Policy<Request, OnDenied>> = {
@@ -65,6 +76,12 @@ export class Gate<Request, OnDenied> {
       return handleClient(policy, request, policy.clients.describe(address as string, false), routeRules);
     });
   }
+
+  #allRules(): OpenRule[] {
+    const policy = this.#policy;
+    const onRoutes = [...this.#routeRules].flatMap((rules) => policy.open(rules).map(({ value }) => value));
+    return [...policy.rules.values(), ...onRoutes];
+  }
 }
 
 function handleClient<Request>(
@@ -74,7 +91,10 @@ function handleClient<Request>(
   routeRules: RouteRules | false | undefined,
 ): Handled {
   if (client === undefined && !policy.spec.addresses.deny.empty) throw noAddressError();
-  if (client?.denied) return FORBIDDEN;
+  if (client?.denied) {
+    policy.ledger.watcher?.forbade(client.key);
+    return FORBIDDEN;
+  }
   if (client?.allowed || routeRules === false) return undefined;
   const matches = policy.match(request, routeRules);
   if (matches === undefined) return PATH_TOO_LONG;

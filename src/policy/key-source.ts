@@ -45,3 +45,8 @@ export function readIdentitySource(value: unknown, place: Place): IdentityKeySou
 export function kindOf(source: KeySource): string {
   return "name" in source ? `${source.kind}:${source.name}` : source.kind;
 }
+
+/** The kind of a key with these parts. */
+export function kindOfAll(sources: readonly KeySource[]): string {
+  return sources.map(kindOf).join(" ");
+}

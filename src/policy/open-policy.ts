@@ -20,7 +20,7 @@ export type RouteRules = readonly {
   readonly place: Place;
 }[];
 
-const ANY_PATH: Pattern = { method: undefined, segments: [], open: true, params: new Map() };
+const ANY_PATH: Pattern = { text: "/**", method: undefined, segments: [], open: true, params: new Map() };
 const always = (rule: OpenRule): RuleMatch => ({ value: rule, pattern: ANY_PATH, segments: [] });
 
 /** In the policy's order, and each rule once, by its first match. */
@@ -34,6 +34,8 @@ function distinct(matches: RuleMatch[]): RuleMatch[] {
 /** One version of a policy, open on its ledger. It says which rules a request falls under. */
 export class OpenPolicy<Request> {
   readonly clients: ClientFinder<Request>;
+  /** The policy's own rules, by name. */
+  readonly rules = new Map<string, OpenRule>();
   readonly #everywhere: RuleMatch[] = [];
   readonly #routes = new RouteTable<OpenRule>(true);
   readonly #exemptions = new RouteTable<true>(false);
@@ -48,6 +50,7 @@ export class OpenPolicy<Request> {
     this.clients = new ClientFinder(spec.addresses, framework, notices);
     for (const [order, ruleSpec] of spec.rules.entries()) {
       const rule = openRule(ruleSpec, order, spec, ledger);
+      this.rules.set(rule.name, rule);
       if (!rule.patterns) this.#everywhere.push(always(rule));
       for (const pattern of rule.patterns ?? []) this.#routes.add(pattern, rule);
     }
@@ -61,7 +64,7 @@ export class OpenPolicy<Request> {
     const { framework } = this;
     const method = framework.method(request);
     const path = pathOf(framework.target(request));
-    if (this.#isExempt(method, path)) return [];
+    if (this.exemption(method, path)) return [];
     const routedTarget = framework.routedTarget?.(request);
     const routedPath = routedTarget === undefined ? path : pathOf(routedTarget);
     const found: RuleMatch[] = [];
@@ -96,12 +99,11 @@ export class OpenPolicy<Request> {
     return matches;
   }
 
-  #isExempt(method: string, path: string): boolean {
-    return (
-      this.#exemptions.size > 0 &&
-      this.#exemptions.find(method, segmentsOf(path), []).length > 0 &&
-      !isEvasive(path)
-    );
+  /** The pattern of `allow.paths` that exempts the request. */
+  exemption(method: string, path: string): Pattern | undefined {
+    if (this.#exemptions.size === 0) return undefined;
+    const [match] = this.#exemptions.find(method, segmentsOf(path), []);
+    return match && !isEvasive(path) ? match.pattern : undefined;
   }
 
   #find(method: string, path: string, found: RuleMatch[]): boolean {

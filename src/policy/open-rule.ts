@@ -1,12 +1,14 @@
 import type { Limit } from "../algorithms/rate.js";
 import type { Ledger } from "../limiter/ledger.js";
+import { DEFAULT_RULE } from "../limiter/watcher.js";
 import type { Counter } from "../stores/store.js";
-import { type Callback, kindOf } from "./key-source.js";
-import { type PolicySpec, SHORT_FORM_RULE } from "./read-policy.js";
+import { type Callback, kindOfAll } from "./key-source.js";
+import type { PolicySpec } from "./read-policy.js";
 import type { RuleSpec } from "./read-rule.js";
 
 /** One limit, for one kind of key. */
 export interface Counters {
+  readonly kind: string;
   readonly counter: Counter;
   /** What a ban goes by, if the rule has one. */
   readonly settled: Counter | undefined;
@@ -44,6 +46,7 @@ export function openRule(spec: RuleSpec, order: number, policy: PolicySpec, ledg
   const conduct = { mode: spec.onStoreError ?? mode, instances, adaptive: adaptive && spec.adaptive };
   const provisional = spec.metered || spec.refundOn !== undefined;
   const countersOf = (limit: Limit, keyKind: string): Counters => ({
+    kind: keyKind,
     counter: ledger.open(limit, conduct, rule, keyKind),
     settled:
       spec.banMs > 0 && !limit.maxHoldMs
@@ -55,11 +58,11 @@ export function openRule(spec: RuleSpec, order: number, policy: PolicySpec, ledg
           )
         : undefined,
   });
-  const kind = by.map(kindOf).join(" ");
+  const kind = kindOfAll(by);
   const open = (limits: Limit[]): RuleLimit[] =>
     limits.map((limit) => {
       const own = countersOf(limit, kind);
-      const label = rule === SHORT_FORM_RULE ? limit.name : `${rule}/${limit.name}`;
+      const label = rule === DEFAULT_RULE ? limit.name : `${rule}/${limit.name}`;
       const refundable = provisional || Boolean(limit.maxHoldMs);
       return { rule: spec, label, refundable, own, byIp: kind === "ip" ? own : countersOf(limit, "ip") };
     });
@@ -69,6 +72,6 @@ export function openRule(spec: RuleSpec, order: number, policy: PolicySpec, ledg
   if (typeof cost === "function") callbacks.push(cost);
   const byTier = new Map([...tiers].map(([tier, limits]) => [tier, open(limits)]));
   const base = open(spec.limits);
-  const holds = [base, ...byTier.values()].flat().some((limit) => limit.refundable);
+  const holds = provisional || spec.leases;
   return { ...spec, order, base, byTier, callbacks, holds };
 }

@@ -1,4 +1,5 @@
 import { LEDGER_OPTIONS, type LedgerSettings, readLedgerOptions } from "../limiter/ledger-options.js";
+import { DEFAULT_RULE } from "../limiter/watcher.js";
 import { badValue, OptionError, show } from "../options/option-error.js";
 import { readChoice, readFunction, readName, readRecord, readWhole } from "../options/read.js";
 import type { AddressSettings } from "./address/client-finder.js";
@@ -22,8 +23,6 @@ export interface PolicySpec {
   readonly onDenied: unknown;
 }
 
-/** The name of the short form's one rule. */
-export const SHORT_FORM_RULE = "default";
 const MAX_RULES = 10_000;
 
 const SHORT_FORM_OPTIONS = [...RULE_BODY_OPTIONS, "match"];
@@ -36,7 +35,7 @@ function readRules(options: Record<string, unknown>, identity: Identity, rulesOp
   const { rules } = options;
   const shortOption = SHORT_FORM_OPTIONS.find((option) => options[option] !== undefined);
   if (rules === undefined) {
-    return rulesOptional && !shortOption ? [] : [readRule(SHORT_FORM_RULE, options, [], identity)];
+    return rulesOptional && !shortOption ? [] : [readRule(DEFAULT_RULE, options, [], identity)];
   }
   if (shortOption) throw new OptionError([shortOption], "stands beside rules. Move it into a rule.");
   if (!Array.isArray(rules) || rules.length > MAX_RULES) {

@@ -36,6 +36,8 @@ export interface RuleSpec {
   readonly tiers: ReadonlyMap<string, Limit[]>;
   /** The names of its limits in all tiers. */
   readonly limitNames: string[];
+  /** Whether one of them is a concurrency limit. */
+  readonly leases: boolean;
   readonly onStoreError: StoreErrorMode | undefined;
   /** Whether it has a `cost`, which a handler can then settle. */
   readonly metered: boolean;
@@ -106,7 +108,8 @@ export function readRule(
   }
   const limits = readLimits(options.limits, [...place, "limits"]);
   const tiers = readTiers(options.tiers, [...place, "tiers"], identity);
-  const limitNames = [...new Set([limits, ...tiers.values()].flat().map((limit) => limit.name))];
+  const allLimits = [limits, ...tiers.values()].flat();
+  const limitNames = [...new Set(allLimits.map((limit) => limit.name))];
   const { cost } = options;
   return {
     name,
@@ -118,6 +121,7 @@ export function readRule(
     limits,
     tiers,
     limitNames,
+    leases: allLimits.some(({ algorithm }) => algorithm === "concurrency"),
     onStoreError: readStoreErrorMode(options.onStoreError, [...place, "onStoreError"]),
     metered: cost !== undefined,
     refundOn: readRefundOn(options.refundOn, [...place, "refundOn"]),

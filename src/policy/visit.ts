@@ -1,9 +1,10 @@
 import { decidingIndex, type Verdict } from "../decision.js";
+import { shadowDenial } from "../events.js";
 import { MAX_TIMER_MS } from "../options/duration.js";
 import { show } from "../options/option-error.js";
 import type { Client } from "./address/client-finder.js";
 import { Admission } from "./admission.js";
-import { imposeBans, mayBan } from "./ban.js";
+import { applyCharges } from "./apply-charges.js";
 import { type Charge, ChargeReader } from "./charges.js";
 import type { Callback } from "./key-source.js";
 import type { OpenPolicy, RuleMatch } from "./open-policy.js";
@@ -23,6 +24,7 @@ function andThen<T, U>(value: T | Promise<T>, next: (value: T) => U | Promise<U>
 export class Visit<Request> {
   /** What the user's functions have returned, so that each is called once. */
   #answers: Map<Callback, unknown> | undefined;
+  #charged = false;
 
   constructor(
     private readonly policy: OpenPolicy<Request>,
@@ -41,7 +43,8 @@ export class Visit<Request> {
         outcome.end?.(status, stillSending);
         for (const trial of trials) void trial.then((admission) => admission?.end(status, stillSending));
       };
-      return { ...outcome, end, holdsSlot: true };
+      const trialHoldsSlot = matches.some(({ value }) => value.shadow && value.leases);
+      return { ...outcome, end, holdsSlot: outcome.holdsSlot || trialHoldsSlot };
     });
   }
 
@@ -68,8 +71,7 @@ export class Visit<Request> {
     try {
       return await this.#charge([match], (decision, [{ key }]) => {
         if (decision.allowed) return decision;
-        const message = `the shadow rule ${show(rule)} would have denied a request.`;
-        ledger.report({ type: "shadow-denied", message, rule, key, decision });
+        ledger.report(shadowDenial(rule, key, decision));
         return decision;
       });
     } catch (error) {
@@ -86,13 +88,11 @@ export class Visit<Request> {
     if (!asked) return this.#ask(matches).then(() => this.#charge(matches, conclude, true));
     const { policy, request } = this;
     const charges = new ChargeReader(policy, request, this.client, this.#answers).read(matches);
-    const finish = (verdicts: Verdict[]): T | Promise<T> =>
-      conclude(new Admission(policy, request, charges, verdicts), charges, verdicts);
-    return policy.ledger.apply(charges, (verdicts) =>
-      mayBan(charges, verdicts) && !policy.ledger.closed
-        ? imposeBans(policy.ledger, charges, verdicts).then(finish)
-        : finish(verdicts),
-    ) as T | Promise<T>;
+    const first = !this.#charged;
+    this.#charged = true;
+    return applyCharges(policy.ledger, charges, first, (verdicts) =>
+      conclude(new Admission(policy, request, charges, verdicts), charges, verdicts),
+    );
   }
 
   async #ask(matches: RuleMatch[]): Promise<void> {

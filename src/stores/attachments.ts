@@ -25,7 +25,7 @@ export class Attachments {
 
   /** Limiters that share a listener, as all do that have none, hear of it once. */
   report(event: HeadgateEvent): void {
-    for (const report of new Set([...this.#users].map((user) => user.report))) report(event);
+    for (const listener of new Set([...this.#users].flatMap((user) => user.listeners))) listener(event);
   }
 
   #refresh(): void {

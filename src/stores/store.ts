@@ -60,7 +60,7 @@ export type Answer = Verdict[] | undefined;
 
 /** A limiter or a policy, as its store knows it. */
 export interface StoreUser {
-  readonly report: EventListener;
+  readonly listeners: readonly EventListener[];
   readonly timeoutMs: number;
 }
 
@@ -73,6 +73,8 @@ export interface Store<C extends Counter = Counter> {
   readonly shared: boolean;
   /** Equal for two stores that were made with the same settings. It holds no secret. */
   readonly address?: string;
+  /** Whether a breaker is open, so that some checks do not reach it. */
+  readonly down?: boolean;
   /** Prepares a counter for use in this store's steps. Does no I/O. */
   open(counter: Counter): C;
   /**

@@ -1,6 +1,6 @@
 import { installIfStale } from "../../scripts/install.js";
 import { FETCH_COMMAND, fetchHazelcast } from "./hazelcast-server.js";
-import { ensureInstalled, installCommand, PACKAGES } from "./programs.js";
+import { ensureInstalled, FOR_TESTS, installCommand } from "./programs.js";
 
 function missing(what, command) {
   const problem = `${what} is missing and could not be installed. Install it: ${command}`;
@@ -9,7 +9,7 @@ function missing(what, command) {
 }
 
 export default function installServers() {
-  for (const program of Object.keys(PACKAGES)) {
+  for (const program of FOR_TESTS) {
     if (!ensureInstalled(program)) missing(program, installCommand(program));
   }
   try {

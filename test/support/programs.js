@@ -7,9 +7,25 @@ export const PACKAGES = {
   java: "openjdk-17-jre-headless",
   curl: "curl",
   openssl: "openssl",
+  nginx: "nginx-light",
+  caddy: "caddy",
+  chromium: "chromium",
+  promtool: "prometheus",
+  wrk: "wrk",
 };
 
-export const isInstalled = (program) => spawnSync("sh", ["-c", 'command -v "$0"', program]).status === 0;
+/** Only the benchmarks need wrk, and promtool comes with a whole Prometheus, so only CI installs that. */
+export const FOR_TESTS = Object.keys(PACKAGES).filter(
+  (program) => program !== "wrk" && (program !== "promtool" || process.env.CI === "true"),
+);
+
+// Debian puts nginx where only root looks.
+process.env.PATH += ":/usr/sbin";
+
+export const pathOf = (program) =>
+  spawnSync("sh", ["-c", 'command -v "$0"', program], { encoding: "utf8" }).stdout.trim();
+
+export const isInstalled = (program) => pathOf(program) !== "";
 
 export const installCommand = (program) => `sudo apt-get install ${PACKAGES[program]}`;
 
@@ -29,4 +45,8 @@ export function ensureInstalled(program) {
     spawnSync(command, args, { stdio: ["ignore", "ignore", "inherit"] });
   }
   return isInstalled(program);
+}
+
+export function requireInstalled(program) {
+  if (!ensureInstalled(program)) throw new Error(`Install ${program} first: ${installCommand(program)}`);
 }

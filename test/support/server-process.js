@@ -29,7 +29,7 @@ process.on("exit", () => {
 export async function startProcess(command, args, ready, options = {}) {
   const child = spawn(command, args, { stdio: ["ignore", "pipe", "pipe"], ...options });
   running.add(child);
-  const exited = new Promise((resolve) => child.once("close", resolve)).then(() => running.delete(child));
+  const exited = new Promise((resolve) => child.once("close", resolve)).finally(() => running.delete(child));
   let output = "";
   const match = await new Promise((resolve, reject) => {
     const read = (chunk) => {
@@ -44,6 +44,10 @@ export async function startProcess(command, args, ready, options = {}) {
   });
   return {
     match,
+    pid: child.pid,
+    /** Resolves to its exit code. */
+    exited,
+    signal: (name) => child.kill(name),
     output: () => output,
     freeze: () => child.kill("SIGSTOP"),
     thaw: () => child.kill("SIGCONT"),

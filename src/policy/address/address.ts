@@ -32,3 +32,13 @@ export function addressKey(address: Address, ipv6Prefix: number): string {
   const parts = address.parts.map((part, index) => part & (0xffff0000 >>> kept(index)));
   return `${new ipaddr.IPv6(parts).toString()}/${ipv6Prefix}`;
 }
+
+export function isLoopback(address: Address | undefined): boolean {
+  if (address instanceof ipaddr.IPv4) return address.octets[0] === 127;
+  return address?.parts.every((part, index) => part === (index === 7 ? 1 : 0)) === true;
+}
+
+/** For a host as a user or a URL names it. */
+export function isLoopbackHost(host: string): boolean {
+  return host.toLowerCase() === "localhost" || isLoopback(parseAddress(host));
+}

@@ -1,6 +1,6 @@
 import type { Framework, Trust } from "../framework.js";
 import type { Notices } from "../notices.js";
-import { addressKey, parseAddress } from "./address.js";
+import { addressKey, isLoopback, parseAddress } from "./address.js";
 import { forwardedAddresses, listedAddresses } from "./forwarded.js";
 import { Ranges } from "./ranges.js";
 import { trustsEveryone } from "./trust.js";
@@ -21,6 +21,7 @@ export interface Client {
   readonly denied: boolean;
   /** In the ranges of `trustProxy`. */
   readonly proxy: boolean;
+  readonly loopback: boolean;
 }
 
 /** All requests with no usable address are counted together. */
@@ -30,6 +31,7 @@ export const UNKNOWN: Client = {
   allowed: false,
   denied: false,
   proxy: false,
+  loopback: false,
 };
 
 const X_FORWARDED_FOR = "x-forwarded-for";
@@ -89,6 +91,7 @@ export class ClientFinder<Request> {
       allowed: allow.has(address),
       denied: deny.has(address),
       proxy: trustProxy instanceof Ranges && trustProxy.has(address),
+      loopback: isLoopback(address),
     };
     if (this.#cache.size >= MAX_CACHED) this.#cache.clear();
     if (cacheable) this.#cache.set(text, client);
@@ -116,6 +119,7 @@ export class ClientFinder<Request> {
   #trusts(request: Request, client: Client, hop: number): boolean {
     const { trustProxy } = this.settings;
     if (typeof trustProxy === "number") return hop < trustProxy;
+    if (hop === 0 && client.loopback && this.framework.trustsLoopbackPeer) return true;
     if (trustProxy) return client.proxy;
     const trust = this.framework.trust?.(request);
     if (!trust) return false;

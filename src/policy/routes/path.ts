@@ -9,12 +9,17 @@ const DISPUTED = /[%;\\]|\/[./]|.\/$/;
 /** Anything that could take a path out from under a pattern that it matches as written. */
 const EVASIVE = /[;\\]|%2[ef]|%5c|\/\/|\/\.\.?(?:\/|$)/i;
 
-/** The path of a request target, which may be a whole URL. */
+/** The path and the query of a request target, which may be a whole URL. */
+export function withoutOrigin(target: string): string {
+  if (target[0] === "/") return target;
+  const rest = target.replace(ORIGIN, "");
+  return rest[0] === "/" ? rest : `/${rest}`;
+}
+
 export function pathOf(target: string): string {
-  const rooted = target[0] === "/" ? target : target.replace(ORIGIN, "");
+  const rooted = withoutOrigin(target);
   const end = rooted.search(/[?#]/);
-  const path = end < 0 ? rooted : rooted.slice(0, end);
-  return path[0] === "/" ? path : `/${path}`;
+  return end < 0 ? rooted : rooted.slice(0, end);
 }
 
 export function queryOf(target: string): URLSearchParams {

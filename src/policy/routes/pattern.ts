@@ -4,6 +4,8 @@ import { segmentsOf } from "./path.js";
 
 /** A route pattern that has been read and checked. */
 export interface Pattern {
+  /** As written. */
+  readonly text: string;
   /** `undefined` for any method. */
   readonly method: string | undefined;
   /** As written. `undefined` stands for any one segment. */
@@ -53,7 +55,7 @@ function readPattern(value: unknown, place: Place): Pattern {
     }
     return param || segment === "*" ? undefined : segment;
   });
-  return { method, segments, open, params };
+  return { text, method, segments, open, params };
 }
 
 export function readPatterns(value: unknown, place: Place): Pattern[] {

@@ -41,6 +41,10 @@ export class Link<C extends CachedCounter> implements LaneHost {
     return this.#watchdog.time;
   }
 
+  get down(): boolean {
+    return this.#down.size > 0;
+  }
+
   get timeoutMs(): number {
     return this.owner.timeoutMs();
   }

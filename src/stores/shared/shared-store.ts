@@ -22,6 +22,10 @@ export class SharedStore<C extends CachedCounter> implements Store<C> {
     this.groupOf = driver.groupOf;
   }
 
+  get down(): boolean {
+    return this.#link?.down === true;
+  }
+
   open(counter: Counter): C {
     return this.driver.open({ ...counter, snapshots: this.#denyCache.snapshotsOf(counter.id) });
   }

@@ -1,0 +1,141 @@
+import { execFile } from "node:child_process";
+import { once } from "node:events";
+import { writeFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { promisify } from "node:util";
+import { COMMAND } from "../../test/support/command.js";
+import { startNginx } from "../../test/support/gateways.js";
+import { requireInstalled } from "../../test/support/programs.js";
+import { onFreePort, startProcess, temporaryFolder } from "../../test/support/server-process.js";
+import { timesFastest } from "../support/compare.js";
+import { addresses } from "../support/load.js";
+import { LIMIT, startServer } from "./redis.js";
+
+const BARE = "bare node:http";
+const NO_RULES = "headgate with no rules";
+const ON_REDIS = "headgate on Redis";
+const NGINX = "nginx limit_req";
+const CLIENTS = 10_000;
+
+const newFolder = () => temporaryFolder((remove) => process.once("exit", remove));
+
+async function bareServer(isCheck) {
+  const answer = (response) => response.end();
+  const server = createServer((request, response) =>
+    isCheck ? request.resume().on("end", () => answer(response)) : answer(response),
+  );
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  return server.address().port;
+}
+
+async function headgate(name, path, { url, upstream }) {
+  const rules = name === NO_RULES ? [] : [{ name: "api", match: "/api/**", limits: `${LIMIT}/minute` }];
+  const store = name === ON_REDIS ? { store: url, timeout: "10s", onStoreError: "deny" } : {};
+  writeFileSync(path("policy.json"), JSON.stringify({ name: "bench", trustProxy: 1, rules, ...store }));
+  const args = [
+    COMMAND,
+    "serve",
+    "--policy",
+    path("policy.json"),
+    "--port",
+    "0",
+    "--admin-port",
+    "0",
+    "--host",
+    "127.0.0.1",
+  ];
+  if (upstream) args.push("--upstream", `http://127.0.0.1:${upstream}`);
+  return (await startProcess(process.execPath, args, /listening at http:\S+:(\d+)"/)).match[1];
+}
+
+/** One worker. `limit` is what goes before the answer; `return` would skip it, and `empty_gif` does not. */
+function nginx(path, limit, upstream) {
+  const content = upstream
+    ? 'proxy_http_version 1.1; proxy_set_header Connection ""; proxy_pass http://api;'
+    : "empty_gif;";
+  return onFreePort(async (port) => {
+    const { stop } = await startNginx(
+      path,
+      `keepalive_requests 100000000; limit_req_zone $http_x_forwarded_for zone=api:10m rate=100000r/s;
+       upstream api { server 127.0.0.1:${upstream ?? 1}; keepalive 64; keepalive_requests 100000000; }
+       server { listen 127.0.0.1:${port}; location / { ${limit} ${content} } }`,
+    );
+    return { port, stop };
+  });
+}
+
+/** wrk's script, which sends these requests in turn. */
+function scriptFor(endpoint) {
+  const requests = addresses(CLIENTS).map((ip) => {
+    const body = endpoint === "/v1/check" ? JSON.stringify({ rule: "api", key: ip }) : "";
+    const forwarded =
+      endpoint === "/auth" ? "X-Forwarded-Method: GET\r\nX-Forwarded-Uri: /api/items/42\r\n" : "";
+    const about = body ? `Content-Length: ${body.length}` : `${forwarded}X-Forwarded-For: ${ip}`;
+    return JSON.stringify(
+      `${body ? "POST" : "GET"} ${endpoint} HTTP/1.1\r\nHost: localhost\r\n${about}\r\n\r\n${body}`,
+    );
+  });
+  return `local all, at = {${requests.join(",")}}, 0\nrequest = function() at = at % #all + 1 return all[at] end`;
+}
+
+export async function prepare(name, settings) {
+  const path = newFolder();
+  const { endpoint, upstream } = settings;
+  let port;
+  if (name === BARE) port = await bareServer(endpoint === "/v1/check");
+  else if (name === NGINX)
+    ({ port } = await nginx(path, "limit_req zone=api burst=100000 nodelay;", upstream));
+  else port = await headgate(name, path, settings);
+  writeFileSync(path("load.lua"), scriptFor(endpoint));
+  return async () => {
+    const { stdout } = await promisify(execFile)("wrk", [
+      "-t1",
+      "-c64",
+      "-d1s",
+      "-s",
+      path("load.lua"),
+      `http://127.0.0.1:${port}`,
+    ]);
+    if (/Non-2xx|Socket errors/.test(stdout)) throw new Error(`${name} failed some requests:\n${stdout}`);
+    return Number(/Requests\/sec:\s+(\S+)/.exec(stdout)[1]);
+  };
+}
+
+async function start(proxying) {
+  for (const program of ["wrk", "nginx"]) requireInstalled(program);
+  const redis = await startServer();
+  // nginx is the upstream, so that the upstream takes little of the two cores.
+  const upstream = proxying ? await nginx(newFolder(), "") : undefined;
+  return {
+    settings: { ...redis.settings, upstream: upstream?.port },
+    stop: () => Promise.all([redis.stop(), upstream?.stop()]),
+  };
+}
+
+const common = { unit: "requests a second", rounds: 3, warmUpRounds: 1, start };
+const of = (ours, other, atLeast) => timesFastest(`${other}, ${ours}`, [other], atLeast, ours);
+
+export const scenarios = [
+  {
+    ...common,
+    title: "Service, /auth",
+    contenders: ["headgate", BARE, ON_REDIS, NGINX],
+    settings: { endpoint: "/auth" },
+    goals: [of("headgate", BARE, 0.8), of(ON_REDIS, BARE, 0.6), of("headgate", NGINX)],
+  },
+  {
+    ...common,
+    title: "Service, /v1/check",
+    contenders: ["headgate", BARE, ON_REDIS],
+    settings: { endpoint: "/v1/check" },
+    goals: [of("headgate", BARE), of(ON_REDIS, BARE)],
+  },
+  {
+    ...common,
+    title: "Service, the proxy",
+    contenders: ["headgate", NO_RULES, ON_REDIS, NGINX],
+    start: () => start(true),
+    settings: { endpoint: "/api/items/42" },
+    goals: [of("headgate", NO_RULES, 0.9), of(ON_REDIS, NO_RULES), of("headgate", NGINX)],
+  },
+];

@@ -1,0 +1,79 @@
+import { type IncomingMessage, type OutgoingHttpHeaders, type ServerResponse, STATUS_CODES } from "node:http";
+import { OptionError, showPlace } from "../options/option-error.js";
+import { PROBLEM_TYPE } from "../policy/response.js";
+
+const MAX_JSON_BYTES = 65_536;
+
+/** A request that is answered with this status and an RFC 9457 body. */
+export class Refusal extends Error {
+  constructor(
+    readonly status: number,
+    detail: string,
+    readonly headers: OutgoingHttpHeaders = {},
+  ) {
+    super(detail);
+  }
+}
+
+export function send(
+  response: ServerResponse,
+  status: number,
+  type: string,
+  body: string,
+  headers?: OutgoingHttpHeaders,
+): void {
+  const own = {
+    "content-type": type,
+    "content-length": Buffer.byteLength(body),
+    "cache-control": "no-store",
+  };
+  response.writeHead(status, headers ? { ...own, ...headers } : own).end(body);
+}
+
+export function sendJson(response: ServerResponse, value: unknown): void {
+  send(response, 200, "application/json", JSON.stringify(value));
+}
+
+function refusalFor(error: unknown): Refusal | undefined {
+  if (!(error instanceof OptionError)) return error instanceof Refusal ? error : undefined;
+  return new Refusal(400, `${error.place.length > 0 ? showPlace(error.place) : "The body"} ${error.problem}`);
+}
+
+/** Answers with the error if it is the caller's, and says whether it was. Any other is a bare 500. */
+export function sendError(response: ServerResponse, error: unknown): boolean {
+  const refusal = refusalFor(error);
+  const { status, message, headers } = refusal ?? new Refusal(500, "Headgate failed on this request.");
+  const problem = { type: "about:blank", title: STATUS_CODES[status], status, detail: message };
+  if (response.headersSent) response.destroy();
+  else send(response, status, PROBLEM_TYPE, JSON.stringify(problem), headers);
+  return refusal !== undefined;
+}
+
+export function requireMethod({ method }: IncomingMessage, wanted: "GET" | "POST"): void {
+  if (method !== wanted && !(method === "HEAD" && wanted === "GET"))
+    throw new Refusal(405, `Use ${wanted}.`, { allow: wanted });
+}
+
+const utf8 = new TextDecoder("utf-8", { fatal: true });
+
+/** The request's body, of 64 KiB at most. One that the app's own parser has read is taken from there. */
+export function readJson(request: IncomingMessage & { body?: unknown }): Promise<unknown> {
+  if (request.readableEnded) return Promise.resolve(request.body);
+  return new Promise((resolve, reject) => {
+    const chunks: Buffer[] = [];
+    let bytes = 0;
+    request.on("data", (chunk: Buffer) => {
+      bytes += chunk.length;
+      if (bytes <= MAX_JSON_BYTES) chunks.push(chunk);
+      else reject(new Refusal(413, "The body is over 64 KiB.", { connection: "close" }));
+    });
+    request.on("error", () => reject(new Refusal(400, "The body broke off.")));
+    request.on("end", () => {
+      try {
+        resolve(JSON.parse(utf8.decode(chunks.length === 1 ? chunks[0] : Buffer.concat(chunks))));
+      } catch (error) {
+        reject(new Refusal(400, `The body is not JSON in UTF-8. ${(error as Error).message}`));
+      }
+    });
+  });
+}

@@ -1,0 +1,35 @@
+import { withPolicyFile } from "../config/policy-file.js";
+import type { KeySource } from "../policy/key-source.js";
+import { summaryOf } from "../policy/subject.js";
+import { needsResponse, readServicePolicy } from "../service/service-policy.js";
+import { counted } from "../view/text.js";
+import { columns, print } from "./output.js";
+
+const isUser = ({ kind }: KeySource): boolean => kind === "user";
+
+export function validate(path: string): Promise<void> {
+  return withPolicyFile(path, {}, async (file) => {
+    const { rules } = (await readServicePolicy(file, {})).spec;
+    const note = (names: { name: string }[], text: string): string[] =>
+      names.length > 0 ? [`Note: ${names.map(({ name }) => name).join(", ")}: ${text}`] : [];
+    const nameless = rules.filter(
+      ({ by, tiers }) =>
+        (by.some(isUser) && !file.identity?.user) || (tiers.size > 0 && !file.identity?.tier),
+    );
+    print([
+      `${path} is a valid policy with ${counted(rules.length, "rule")}.`,
+      ...columns(
+        rules.map((rule) => [
+          rule.name,
+          rule.patterns?.map(({ text }) => text).join(", ") ?? "every request",
+          summaryOf(rule).description + (rule.shadow ? " (shadow)" : ""),
+        ]),
+      ),
+      ...note(rules.filter(needsResponse), "must see the response, so headgate serve needs --upstream."),
+      ...note(
+        nameless,
+        "the file names no identity, so the user and the tier must come from the app or from /v1/check.",
+      ),
+    ]);
+  });
+}

@@ -1,0 +1,119 @@
+import type { IncomingMessage, ServerResponse } from "node:http";
+import type { Registry } from "prom-client";
+import { Refusal, readJson, requireMethod, send, sendError, sendJson } from "../api/exchange.js";
+import { tokenGuard } from "../api/token.js";
+import type { Ledger } from "../limiter/ledger.js";
+import { badValue } from "../options/option-error.js";
+import { readFlag, readRecord, readWhole } from "../options/read.js";
+import { pathOf, queryOf } from "../policy/routes/path.js";
+import type { Markup } from "../view/html.js";
+import { keyView } from "./dashboard/key-view.js";
+import { sendShell } from "./dashboard/shell.js";
+import { trafficView } from "./dashboard/traffic-view.js";
+import { actOnKey, KEY_ACTIONS, type KeyAction } from "./key-actions.js";
+import { snapshotOf } from "./snapshot.js";
+import { HISTORY_SECONDS } from "./timeline.js";
+import type { Traffic } from "./traffic.js";
+
+export interface AdminOptions {
+  /** Callers send it as `Authorization: Bearer TOKEN`, and the dashboard asks for it. */
+  token: string;
+  /** The path that it is mounted at, if your framework leaves that in the request's URL. Express does not. */
+  base?: string;
+  /** Serves `/metrics` with no token. Default: false. */
+  openMetrics?: boolean;
+}
+
+/** Answers every request that it is given, and never rejects. */
+export type AdminHandler = (request: IncomingMessage, response: ServerResponse) => Promise<void>;
+
+/** The API answers in JSON, and in HTML for the dashboard. */
+function sendEither<T>(
+  request: IncomingMessage,
+  response: ServerResponse,
+  value: T,
+  view: (value: T) => Markup,
+): void {
+  if (request.headers.accept === "text/html")
+    send(response, 200, "text/html; charset=utf-8", view(value).text);
+  else sendJson(response, value);
+}
+
+/** A process whose store is down still decides, so it is no reason to restart it. */
+export function healthOf(ledgers: Ledger[]): { status: "ok" | "degraded" } {
+  return { status: ledgers.some(({ store }) => store.down) ? "degraded" : "ok" };
+}
+
+function trafficNamed(all: Traffic[], name: unknown): Traffic {
+  const found =
+    name === undefined && all.length === 1 ? all[0] : all.find((traffic) => traffic.name === name);
+  if (found) return found;
+  throw badValue(["limiter"], name, `Name one of: ${all.map((traffic) => traffic.name).join(", ")}.`);
+}
+
+async function serveKeyAction(
+  all: Traffic[],
+  action: KeyAction,
+  request: IncomingMessage,
+  response: ServerResponse,
+): Promise<void> {
+  const fields = ["key", "by", "rule", "limiter", ...(action === "block" ? ["duration"] : [])];
+  const body = readRecord(await readJson(request), [], fields);
+  const traffic = trafficNamed(all, body.limiter);
+  const report = await actOnKey(traffic.subject, action, body);
+  if (action !== "inspect") {
+    const scope = `${body.rule ? ` under ${body.rule}` : ""}${body.duration ? ` for ${body.duration}` : ""}`;
+    const message = `the admin API was told to ${action} ${report.by} ${JSON.stringify(report.key)}${scope}.`;
+    traffic.subject.ledger.report({ type: "key-changed", message });
+  }
+  sendEither(request, response, report, keyView);
+}
+
+export function adminHandler(
+  watched: Iterable<Traffic>,
+  registry: Registry,
+  options: AdminOptions,
+): AdminHandler {
+  const { token, base = "", openMetrics = false } = readRecord(options, [], ["token", "base", "openMetrics"]);
+  const requireToken = tokenGuard(token, ["token"]);
+  if (typeof base !== "string" || !/^(\/|$)/.test(base))
+    throw badValue(["base"], base, 'Give a path such as "/headgate".');
+  const prefix = base.replace(/\/$/, "");
+  const metricsAreOpen = readFlag(openMetrics, ["openMetrics"]);
+
+  async function route(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const all = [...watched];
+    const target = request.url ?? "/";
+    const fullPath = pathOf(target);
+    const path = fullPath.startsWith(prefix) ? fullPath.slice(prefix.length) || "/" : fullPath;
+    if (path.startsWith("/api/") || (path === "/metrics" && !metricsAreOpen)) requireToken(request);
+    const action = KEY_ACTIONS.find((known) => path === `/api/${known}`);
+    if (!action && !["/", "/healthz", "/metrics", "/api/traffic"].includes(path))
+      throw new Refusal(
+        404,
+        `Use /, /metrics, /healthz, /api/traffic or /api/${KEY_ACTIONS.join(", /api/")}.`,
+      );
+    requireMethod(request, action ? "POST" : "GET");
+    if (action) return serveKeyAction(all, action, request, response);
+    if (path === "/") return sendShell(response);
+    if (path === "/metrics") return send(response, 200, registry.contentType, await registry.metrics());
+    if (path === "/healthz") return sendJson(response, healthOf(all.map(({ subject }) => subject.ledger)));
+    const minutes = readWhole(
+      Number(queryOf(target).get("minutes") ?? 5),
+      ["minutes"],
+      1,
+      HISTORY_SECONDS / 60,
+    );
+    sendEither(
+      request,
+      response,
+      all.map((traffic) => snapshotOf(traffic, minutes)),
+      trafficView,
+    );
+  }
+
+  return (request, response) =>
+    route(request, response).catch((error) => {
+      if (!sendError(response, error)) console.error("headgate: the admin handler failed:", error);
+    });
+}

@@ -1,0 +1,132 @@
+import { hostname } from "node:os";
+import { type Duration, formatDuration, readDuration } from "../options/duration.js";
+import { readLimits } from "../options/limit.js";
+import { badValue, OptionError } from "../options/option-error.js";
+import { readRecord } from "../options/read.js";
+import { counted, formatNumber, printable } from "../view/text.js";
+import { HISTORY_SECONDS } from "./timeline.js";
+import type { Traffic } from "./traffic.js";
+
+export interface AlertOptions {
+  /** Gets a POST of `{ text }`, as Slack's incoming webhooks take it. */
+  webhook: string;
+  /** This many denials are a surge. Default: `"300/minute"`. */
+  surge?: string;
+  /** The least time between two alerts of one kind. Default: `"5m"`. */
+  cooldown?: Duration;
+}
+
+export interface AlertSettings {
+  readonly webhook: URL;
+  readonly surge: { readonly limit: number; readonly perMs: number };
+  readonly cooldownMs: number;
+}
+
+export function readAlerts(value: unknown): AlertSettings | undefined {
+  if (value === undefined) return undefined;
+  const options = readRecord(value, ["alerts"], ["webhook", "surge", "cooldown"]);
+  const webhook = URL.parse(String(options.webhook));
+  // The URL is a secret, so it is not shown.
+  if (!webhook || !/^https?:$/.test(webhook.protocol) || webhook.username || webhook.password)
+    throw new OptionError(
+      ["alerts", "webhook"],
+      "needs an http or https URL with no user or password in it.",
+    );
+  const [surge] = readLimits(String(options.surge ?? "300/minute"), ["alerts", "surge"]);
+  if (surge.limit === 0 || surge.perMs % 1000 !== 0 || surge.perMs > HISTORY_SECONDS * 1000)
+    throw badValue(["alerts", "surge"], options.surge, "Give at least 1 denial in whole seconds, up to 15m.");
+  return { webhook, surge, cooldownMs: readDuration(options.cooldown ?? "5m", ["alerts", "cooldown"]) };
+}
+
+const TIMEOUT_MS = 5000;
+const RETRY_MS = 10_000;
+
+/** One kind of trouble, and what the webhook has been told of it. */
+interface Topic {
+  raised: boolean;
+  raisedAt: number;
+  /** Nothing is sent before this time. */
+  heldUntil: number;
+}
+
+const newTopic = (): Topic => ({ raised: false, raisedAt: -Infinity, heldUntil: 0 });
+
+/** Chat services read `<…>` as a link or a mention, and some read a bare `@name` too. */
+function asChatText(text: string): string {
+  return printable(text)
+    .replaceAll("&", "&amp;")
+    .replaceAll("<", "&lt;")
+    .replaceAll(">", "&gt;")
+    .replaceAll("@", "@\u200b");
+}
+
+/**
+ * Tells a webhook when trouble starts and when it ends. It compares states on a timer, so no request waits
+ * for it, and trouble that starts during a cooldown is told once that ends, if it still holds.
+ */
+export class Alerts {
+  readonly #store = newTopic();
+  readonly #surge = newTopic();
+  #outagesSeen = 0;
+
+  constructor(private readonly traffic: Traffic) {}
+
+  review(settings: AlertSettings): void {
+    const { traffic } = this;
+    const down = traffic.storeState === "down" || traffic.outages > this.#outagesSeen;
+    this.#outagesSeen = traffic.outages;
+    void this.#tell(settings, this.#store, down, () =>
+      down ? ["store-down", traffic.outage ?? "The store is down."] : ["store-up", "The store is back."],
+    );
+
+    const { limit, perMs } = settings.surge;
+    const denials = traffic.requests.denials.growth(perMs / 1000);
+    const surging = denials >= (this.#surge.raised ? limit / 2 : limit);
+    const figure = `${counted(denials, "denial")} in the last ${formatDuration(perMs)}`;
+    void this.#tell(settings, this.#surge, surging, () =>
+      surging
+        ? ["denial-surge", `A surge: ${figure}.${this.#culprits(perMs / 1000)}`]
+        : ["denial-surge-over", `The surge is over: ${figure}.`],
+    );
+  }
+
+  #culprits(seconds: number): string {
+    const worst = this.traffic.mostDenied.since(this.traffic.second - seconds).slice(0, 3);
+    const listed = worst.map(
+      ({ key, rule, count }) => `${JSON.stringify(key)} (${formatNumber(count)}, ${rule})`,
+    );
+    return listed.length > 0 ? ` Most denied: ${listed.join(", ")}.` : "";
+  }
+
+  async #tell(
+    { webhook, cooldownMs }: AlertSettings,
+    topic: Topic,
+    raised: boolean,
+    describe: () => [type: string, message: string],
+  ): Promise<void> {
+    const now = performance.now();
+    if (raised === topic.raised || now < topic.heldUntil || (raised && now < topic.raisedAt + cooldownMs))
+      return;
+    topic.heldUntil = Infinity;
+    const [type, message] = describe();
+    const limiter = this.traffic.name;
+    const text = asChatText(`Headgate ${limiter} on ${hostname()}: ${message}`);
+    try {
+      const response = await fetch(webhook, {
+        method: "POST",
+        headers: { "content-type": "application/json" },
+        body: JSON.stringify({ text, mrkdwn: false, unfurl_links: false, type, limiter }),
+        redirect: "manual",
+        signal: AbortSignal.timeout(TIMEOUT_MS),
+      });
+      await response.body?.cancel();
+      if (!response.ok) throw new Error(`it answered ${response.status}`);
+      Object.assign(topic, { raised, heldUntil: 0 }, raised && { raisedAt: now });
+    } catch (error) {
+      topic.heldUntil = performance.now() + RETRY_MS;
+      const cause = ((error as Error).cause as Error | undefined)?.message || (error as Error).message;
+      const report = `the webhook at ${webhook.host} did not take an alert: ${cause}.`;
+      this.traffic.subject.ledger.report({ type: "alert-failed", message: report });
+    }
+  }
+}

@@ -1,0 +1,84 @@
+import { type Meter, metrics } from "@opentelemetry/api";
+import { Registry } from "prom-client";
+import type { Subject, Watcher, Watchful } from "../limiter/watcher.js";
+import { readRecord } from "../options/read.js";
+import { type AdminHandler, type AdminOptions, adminHandler } from "./admin.js";
+import { type AlertOptions, type AlertSettings, Alerts, readAlerts } from "./alerts.js";
+import { type Exporter, toOpenTelemetry, toPrometheus } from "./metrics.js";
+import { Traffic } from "./traffic.js";
+
+export interface MonitorOptions {
+  /** The prom-client registry to put the metrics in. Default: one of its own. */
+  registry?: Registry;
+  /** The OpenTelemetry meter to report to. Default: the global provider's, if one is registered by now. */
+  meter?: Meter;
+  alerts?: AlertOptions;
+}
+
+/** Watches limiters and policies. See `createMonitor`. */
+export class Monitor implements Watchful {
+  readonly registry: Registry;
+  readonly #watched = new Set<Traffic>();
+  readonly #exporters: Exporter[];
+  #alerts: AlertSettings | undefined;
+
+  constructor({ registry = new Registry(), meter = metrics.getMeter("headgate"), alerts }: MonitorOptions) {
+    this.setAlerts(alerts);
+    this.registry = registry;
+    this.#exporters = [toPrometheus(registry, this.#watched), toOpenTelemetry(meter, this.#watched)];
+  }
+
+  /** Replaces the alert settings. `undefined` turns alerts off. */
+  setAlerts(alerts: AlertOptions | undefined): void {
+    this.#alerts = readAlerts(alerts);
+  }
+
+  /**
+   * The dashboard, `/metrics`, `/healthz` and the admin API, as a handler of Node's request and response.
+   *
+   * @example
+   * app.use("/headgate", monitor.admin({ token: process.env.ADMIN_TOKEN }));
+   */
+  admin(options: AdminOptions): AdminHandler {
+    return adminHandler(this.#watched, this.registry, options);
+  }
+
+  /** Called by the limiters and policies that are given this monitor. */
+  watch(subject: Subject): Watcher {
+    const name = this.#freeName(subject.ledger.name ?? "default");
+    const sinks = this.#exporters.map((exporter) => exporter.storeWaitsOf(name));
+    const onStoreCall = (ms: number): void => {
+      for (const sink of sinks) sink(ms / 1000);
+    };
+    const traffic = new Traffic(name, subject, onStoreCall, () => {
+      clearInterval(timer);
+      this.#watched.delete(traffic);
+    });
+    const alerts = new Alerts(traffic);
+    const timer = setInterval(() => {
+      traffic.tick();
+      if (this.#alerts) alerts.review(this.#alerts);
+    }, 1000).unref();
+    this.#watched.add(traffic);
+    return traffic;
+  }
+
+  #freeName(wanted: string): string {
+    const taken = new Set([...this.#watched].map(({ name }) => name));
+    let name = wanted;
+    for (let twin = 2; taken.has(name); twin++) name = `${wanted}-${twin}`;
+    return name;
+  }
+}
+
+/**
+ * Makes a monitor, to give to any number of limiters and policies.
+ *
+ * @example
+ * const monitor = createMonitor({ alerts: { webhook: process.env.SLACK_WEBHOOK } });
+ * app.use(rateLimit({ limits: "100/minute", monitor }));
+ */
+export function createMonitor(options: MonitorOptions = {}): Monitor {
+  readRecord(options, [], ["registry", "meter", "alerts"]);
+  return new Monitor(options);
+}

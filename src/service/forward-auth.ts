@@ -1,0 +1,93 @@
+import type { IncomingMessage, RequestListener } from "node:http";
+import { headerOf } from "../adapters/node-request.js";
+import { Refusal } from "../api/exchange.js";
+import type { Framework } from "../policy/framework.js";
+import type { PolicySpec } from "../policy/read-policy.js";
+import { escapeAll } from "../view/text.js";
+import { type Answerer, type Doorman, sendProblem } from "./doorman.js";
+
+/** Gateways set one header of a pair, and may pass the client's own along as the other. */
+function eitherOf({ headers }: IncomingMessage, name: string, otherName: string): string | undefined {
+  const one = headers[name] as string | undefined;
+  const other = headers[otherName] as string | undefined;
+  if (one === undefined || other === undefined || one === other) return one ?? other;
+  throw new Refusal(
+    400,
+    `${name} and ${otherName} differ, so the client may have written one. Pass on only one.`,
+  );
+}
+
+const targetOf = (request: IncomingMessage) => eitherOf(request, "x-forwarded-uri", "x-original-uri");
+const methodOf = (request: IncomingMessage) => eitherOf(request, "x-forwarded-method", "x-original-method");
+
+/** Reads the request that a gateway asks about. */
+export const askedAbout: Framework<IncomingMessage> = {
+  method: (request) => methodOf(request) ?? (request.method as string),
+  target: (request) => targetOf(request) ?? "/",
+  header: headerOf,
+  peer: (request) => request.socket.remoteAddress,
+  trustsLoopbackPeer: true,
+  vouchesFor(request, name) {
+    const listed = headerOf(request, "x-headgate-identity");
+    return (
+      listed === undefined ||
+      listed
+        .toLowerCase()
+        .split(/\s*,\s*/)
+        .includes(name)
+    );
+  },
+};
+
+/** Without these, a gateway that is set up wrongly would take every request past the rules. */
+function needsOf({ rules }: PolicySpec): { target: boolean; method: boolean } {
+  const patterns = rules.flatMap((rule) => rule.patterns ?? []);
+  return {
+    target: patterns.length > 0 || rules.some(({ by }) => by.some(({ kind }) => kind === "query")),
+    method: patterns.some(({ method }) => method !== undefined),
+  };
+}
+
+const EMPTY = ["content-length", "0"];
+
+const answer: Answerer = (request, response, outcome) => {
+  if (!outcome?.problem) {
+    response.writeHead(200, outcome ? outcome.headers.concat(EMPTY) : EMPTY).end();
+  } else if (request.headers["x-headgate-gateway"] === "nginx") {
+    // nginx takes only 401 and 403 for a denial, and reads no body. Its recipe rebuilds the answer from these.
+    const { problem, headers } = outcome;
+    const body = escapeAll(JSON.stringify(problem), /[^ -~]/g);
+    response
+      .writeHead(403, [
+        ...headers,
+        "x-headgate-status",
+        `${problem.status}`,
+        "x-headgate-problem",
+        body,
+        ...EMPTY,
+      ])
+      .end();
+  } else sendProblem(response, outcome);
+};
+
+/** Answers a gateway: 200 to let a request through, or the denial to give its client. */
+export function forwardAuth(doorman: Doorman): RequestListener {
+  const { gate, log } = doorman;
+  let known = { spec: gate.policy.spec, ...needsOf(gate.policy.spec) };
+  return (request, response) => {
+    const { spec, clients } = gate.policy;
+    if (known.spec !== spec) known = { spec, ...needsOf(spec) };
+    const lacks =
+      (known.target && !targetOf(request) && "Uri") || (known.method && !methodOf(request) && "Method");
+    if (lacks) {
+      const message = `The policy's rules need X-Forwarded-${lacks}. Have the gateway set it.`;
+      log.sample("error", "gateway-misconfigured", () => ({ message }));
+      throw new Refusal(400, message);
+    }
+    if (spec.addresses.trustProxy && !clients.cameThroughProxy(request)) {
+      const message = `${request.socket.remoteAddress} is not in trustProxy, so all its clients share one limit.`;
+      log.sample("warn", "untrusted-proxy", () => ({ message }));
+    }
+    doorman.judge(request, response, answer);
+  };
+}

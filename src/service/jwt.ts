@@ -1,0 +1,114 @@
+import { createPublicKey, createSecretKey } from "node:crypto";
+import type { IncomingMessage } from "node:http";
+import { createRemoteJWKSet, errors, type JWTPayload, type JWTVerifyGetKey, jwtVerify } from "jose";
+import { bearerOf } from "../api/token.js";
+import type { PolicyFile } from "../config/schema.js";
+import { badValue, OptionError } from "../options/option-error.js";
+import { isRecord } from "../options/read.js";
+
+export type JwtSettings = NonNullable<PolicyFile["jwt"]>;
+/** Hears of a token that was refused, or of keys that could not be fetched. */
+export type JwtTrouble = (event: "jwt-refused" | "jwks-failed", message: string) => void;
+
+const FETCH_TIMEOUT_MS = 2000;
+const REFRESH_MS = 300_000;
+/** Neither an unknown key nor a failure makes it fetch more often than this. */
+const RETRY_MS = 5000;
+const REMEMBER_MS = 60_000;
+const MAX_REMEMBERED = 10_000;
+const MAX_REMEMBERED_LENGTH = 4096;
+
+/** Keys that have been fetched stay in use while their issuer is down. */
+function publishedKeys(url: URL, onTrouble: JwtTrouble): JWTVerifyGetKey {
+  const never = { cacheMaxAge: Infinity, cooldownDuration: Infinity };
+  const keys = createRemoteJWKSet(url, { timeoutDuration: FETCH_TIMEOUT_MS, ...never });
+  let triedAt = -Infinity;
+  let fetching: Promise<void> | undefined;
+  const fetchAfter = (ms: number): Promise<void> | undefined => {
+    if (performance.now() - triedAt < ms) return fetching;
+    triedAt = performance.now();
+    fetching = keys
+      .reload()
+      .catch((error) => onTrouble("jwks-failed", `no keys came from ${url.host}: ${error.message}`));
+    return fetching;
+  };
+  return async (header, token) => {
+    if (keys.fresh) void fetchAfter(REFRESH_MS);
+    else await fetchAfter(RETRY_MS);
+    if (!keys.fresh) throw new Error("there are no keys to check it with");
+    return keys(header, token).catch(async (error) => {
+      if (error instanceof errors.JWKSNoMatchingKey) await fetchAfter(RETRY_MS);
+      return keys(header, token);
+    });
+  };
+}
+
+function keysOf({ secret, publicKey, jwksUrl }: JwtSettings, onTrouble: JwtTrouble): JWTVerifyGetKey {
+  if ([secret, publicKey, jwksUrl].filter(Boolean).length !== 1)
+    throw new OptionError(["jwt"], "needs exactly one of secret, publicKey and jwksUrl.");
+  if (jwksUrl) {
+    const url = URL.parse(jwksUrl);
+    if (url && /^https?:$/.test(url.protocol)) return publishedKeys(url, onTrouble);
+    throw badValue(["jwt", "jwksUrl"], jwksUrl, "Give an https URL.");
+  }
+  if (secret?.includes("-----BEGIN"))
+    throw new OptionError(
+      ["jwt", "secret"],
+      "is a PEM key, with which anyone could sign. Give it as publicKey.",
+    );
+  try {
+    // An environment variable often has its line ends written as \n.
+    const key = secret
+      ? createSecretKey(secret, "utf8")
+      : createPublicKey(String(publicKey).replaceAll("\\n", "\n"));
+    return () => key;
+  } catch {
+    throw new OptionError(["jwt", "publicKey"], 'is not a key in PEM. Give all of it, from "-----BEGIN" on.');
+  }
+}
+
+/** A claim's name may have dots in it, as a URL has. Failing that, they lead into objects. */
+function claimOf(claims: JWTPayload | undefined, name: string): string | undefined {
+  const own = (from: unknown, key: string): unknown =>
+    isRecord(from) && Object.hasOwn(from, key) ? from[key] : undefined;
+  const value = own(claims, name) ?? name.split(".").reduce(own, claims);
+  return typeof value === "string" || Number.isSafeInteger(value) ? String(value) : undefined;
+}
+
+/** Reads claims from verified bearer tokens. A request whose token fails has none, and is counted by its address. */
+export class JwtReader {
+  readonly #keys: JWTVerifyGetKey;
+  readonly #remembered = new Map<string, { claims: JWTPayload; until: number }>();
+  readonly #underWay = new WeakMap<IncomingMessage, Promise<JWTPayload | undefined>>();
+
+  constructor(
+    readonly settings: JwtSettings,
+    private readonly onTrouble: JwtTrouble,
+  ) {
+    this.#keys = keysOf(settings, onTrouble);
+  }
+
+  claim(request: IncomingMessage, name: string): string | undefined | Promise<string | undefined> {
+    const token = bearerOf(request.headers.authorization);
+    if (!token) return undefined;
+    const known = this.#remembered.get(token);
+    if (known && Date.now() < known.until) return claimOf(known.claims, name);
+    const verifying = this.#underWay.get(request) ?? this.#verify(token);
+    this.#underWay.set(request, verifying);
+    return verifying.then((claims) => claimOf(claims, name));
+  }
+
+  async #verify(token: string): Promise<JWTPayload | undefined> {
+    const { issuer, audience } = this.settings;
+    try {
+      const { payload: claims } = await jwtVerify(token, this.#keys, { issuer, audience });
+      const until = Math.min(Date.now() + REMEMBER_MS, (claims.exp ?? Infinity) * 1000);
+      if (this.#remembered.size >= MAX_REMEMBERED) this.#remembered.clear();
+      if (token.length <= MAX_REMEMBERED_LENGTH) this.#remembered.set(token, { claims, until });
+      return claims;
+    } catch (error) {
+      this.onTrouble("jwt-refused", `a bearer token was not accepted: ${(error as Error).message}`);
+      return undefined;
+    }
+  }
+}

@@ -1,0 +1,61 @@
+import { once } from "node:events";
+import { createServer, type RequestListener, type Server } from "node:http";
+import type { AddressInfo, Socket } from "node:net";
+
+const LIMITS = {
+  maxHeaderSize: 32_768,
+  headersTimeout: 10_000,
+  // Longer than gateways keep an idle connection, so that they are the ones to close it.
+  keepAliveTimeout: 130_000,
+  connectionsCheckingInterval: 1000,
+  keepAlive: true,
+  keepAliveInitialDelay: 60_000,
+};
+const SWEEP_MS = 50;
+
+/** An HTTP server with limits on slow and oversized requests, which can finish its work before it stops. */
+export class Listener {
+  readonly server: Server;
+  /** Node forgets those that have been upgraded. */
+  readonly #sockets = new Set<Socket>();
+  readonly #afterwards: (() => Promise<void>) | undefined;
+
+  /** `requestMs` is the time for a whole request to arrive. */
+  constructor(
+    handle: RequestListener,
+    {
+      requestMs = LIMITS.headersTimeout,
+      afterwards,
+    }: { requestMs?: number; afterwards?: () => Promise<void> } = {},
+  ) {
+    this.#afterwards = afterwards;
+    this.server = createServer({ ...LIMITS, requestTimeout: requestMs }, handle);
+    this.server.on("connection", (socket) => {
+      if (!this.#sockets.has(socket)) socket.once("close", () => this.#sockets.delete(socket));
+      this.#sockets.add(socket);
+    });
+  }
+
+  /** Resolves to its URL. With no host it listens on every address. */
+  async listen(port: number, host: string | undefined): Promise<string> {
+    await once(this.server.listen({ port, host, backlog: 4096 }), "listening");
+    const { address, port: taken } = this.server.address() as AddressInfo;
+    return `http://${address.includes(":") ? `[${address}]` : address}:${taken}`;
+  }
+
+  /** Takes no new connections, and cuts those that are still busy after `graceMs`. */
+  async drain(graceMs: number): Promise<void> {
+    const { server } = this;
+    server.prependListener("request", (_request, response) => {
+      response.shouldKeepAlive = false;
+    });
+    const sweeping = setInterval(() => server.closeIdleConnections(), SWEEP_MS);
+    const deadline = setTimeout(() => {
+      for (const socket of this.#sockets) socket.destroy();
+    }, graceMs);
+    await new Promise((resolve) => server.close(resolve));
+    clearInterval(sweeping);
+    clearTimeout(deadline);
+    await this.#afterwards?.();
+  }
+}

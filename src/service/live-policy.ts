@@ -1,0 +1,106 @@
+import { unwatchFile, watchFile } from "node:fs";
+import type { IncomingMessage } from "node:http";
+import { setTimeout as sleep } from "node:timers/promises";
+import { withPolicyFile } from "../config/policy-file.js";
+import type { HeadgateEvent } from "../events.js";
+import type { Monitor } from "../monitor/monitor.js";
+import { OptionError } from "../options/option-error.js";
+import type { Framework } from "../policy/framework.js";
+import { Gate } from "../policy/gate.js";
+import { counted } from "../view/text.js";
+import type { Log } from "./log.js";
+import type { ServerLoad } from "./server-load.js";
+import { readServicePolicy, type ServicePolicy } from "./service-policy.js";
+
+export type ServiceGate = Gate<IncomingMessage, never>;
+
+export interface LiveSettings {
+  readonly file: string;
+  readonly proxying: boolean;
+  readonly framework: Framework<IncomingMessage>;
+  readonly monitor: Monitor;
+  readonly load: ServerLoad;
+  readonly log: Log;
+}
+
+/** Asking for the file's times sees a rename and a changed link too, as editors and Kubernetes make them. */
+const POLL_MS = 300;
+/** For the writer to finish. */
+const SETTLE_MS = 100;
+const GOOD_NEWS = ["store-up", "key-changed", "policy-reloaded"];
+
+/** The policy in a file, kept in force as the file changes. */
+export class LivePolicy {
+  gate!: ServiceGate;
+  #current: ServicePolicy | undefined;
+  #reloading: Promise<void> = Promise.resolve();
+
+  constructor(private readonly settings: LiveSettings) {}
+
+  /** Rejects if the file is bad. */
+  async open(): Promise<void> {
+    watchFile(this.settings.file, { interval: POLL_MS, persistent: false }, this.#onChange);
+    const loading = this.#load();
+    this.#reloading = loading.catch(() => {});
+    await loading;
+  }
+
+  /** A bad file changes nothing. Never rejects. */
+  reload(): Promise<void> {
+    this.#reloading = this.#reloading.then(async () => {
+      const ledger = this.gate?.policy.ledger;
+      if (!ledger || ledger.closed) return;
+      try {
+        await this.#load();
+        const message = `${this.settings.file} is in force, with ${counted(this.gate.policy.rules.size, "rule")}.`;
+        ledger.report({ type: "policy-reloaded", message });
+      } catch (error) {
+        const cause = (error as Error).message.replace(/^headgate: /, "");
+        ledger.report({ type: "policy-refused", message: `the old policy stays in force. ${cause}` });
+      }
+    });
+    return this.#reloading;
+  }
+
+  async close(): Promise<void> {
+    unwatchFile(this.settings.file, this.#onChange);
+    await this.#reloading;
+    await this.gate?.controls.close();
+  }
+
+  readonly #onChange = (): void => void sleep(SETTLE_MS).then(() => this.reload());
+
+  readonly #onEvent = (event: HeadgateEvent): void => {
+    const { type, ...fields } = event;
+    const { log } = this.settings;
+    if (event.type === "shadow-denied")
+      log.sample("info", type, () => ({ message: event.message, rule: event.rule, key: event.key }));
+    else log.write(GOOD_NEWS.includes(type) ? "info" : "warn", type, fields);
+  };
+
+  #load(): Promise<void> {
+    const { file, proxying, framework, monitor, load, log } = this.settings;
+    const earlier = this.#current;
+    return withPolicyFile(file, {}, async (settings) => {
+      const next = await readServicePolicy(settings, {
+        proxying,
+        earlier,
+        load: load.read,
+        onJwtTrouble: (event, message) => log.sample("warn", event, () => ({ message })),
+      });
+      // To a middleware, an update that leaves one of these out means that it stays.
+      const dropped = (["store", "name"] as const).find((key) => earlier?.policy[key] && !next.policy[key]);
+      if (dropped)
+        throw new OptionError(
+          [dropped],
+          "cannot be removed by a reload, which keeps the counts. Restart for that.",
+        );
+      const policy = { ...next.policy, monitor, onEvent: this.#onEvent };
+      if (earlier) this.gate.controls.update(policy);
+      else this.gate = new Gate<IncomingMessage, never>(framework, policy);
+      monitor.setAlerts(next.alerts);
+      load.latencyMs = next.latencyMs;
+      this.#current = next;
+    });
+  }
+}

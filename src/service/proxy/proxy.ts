@@ -1,0 +1,55 @@
+import type { IncomingMessage, RequestListener, ServerResponse } from "node:http";
+import type { Readable } from "node:stream";
+import { Pool } from "undici";
+import { hasLeft, watchEnd } from "../../adapters/node-request.js";
+import { sendError } from "../../api/exchange.js";
+import { withoutOrigin } from "../../policy/routes/path.js";
+import { type Answerer, type Doorman, sendProblem } from "../doorman.js";
+import { Listener } from "../listener.js";
+import type { ServerLoad } from "../server-load.js";
+import { headersForUpstream } from "./headers.js";
+import { bodyTooLarge, MAX_BODY_BYTES, Relay } from "./relay.js";
+import { acceptWebSockets } from "./upgrade.js";
+
+/** A whole request, however large its body. */
+const REQUEST_MS = 3_600_000;
+/** A client that neither sends the rest of its body nor reads its answer. */
+const STALL_MS = 60_000;
+const UPSTREAM = { connectTimeout: 5000, headersTimeout: 300_000, bodyTimeout: 0, maxHeaderSize: 65_536 };
+
+/** A quiet upstream is no fault of the client's: event streams are quiet. */
+function dropIfStalled(this: ServerResponse): void {
+  if (!this.req.complete || this.writableLength > 0) this.destroy();
+}
+
+/** A reverse proxy that lets through what the policy allows. */
+export function createProxy(upstream: URL, doorman: Doorman, load: ServerLoad): Listener {
+  const pool = new Pool(upstream.origin, UPSTREAM);
+  const surroundings = { load, log: doorman.log };
+  // Over TLS the host must be the one on the certificate.
+  const keepHost = upstream.protocol === "http:";
+
+  const handler = (upgrade: "websocket" | null, awaitsLeave = false): RequestListener => {
+    const answer: Answerer = (request, response, outcome) => {
+      watchEnd(outcome, request, response);
+      if (hasLeft(request)) return;
+      if (outcome?.problem) return sendProblem(response, outcome);
+      if (awaitsLeave) response.writeContinue();
+      const relay = new Relay(request, response, outcome?.headers ?? [], surroundings);
+      const path = withoutOrigin(request.url as string);
+      const headers = headersForUpstream(doorman.gate.policy, request, keepHost);
+      const body = relay.body() as Readable | null;
+      pool.dispatch({ path, method: request.method as string, headers, body, upgrade }, relay);
+    };
+    return (request: IncomingMessage, response: ServerResponse) => {
+      response.on("timeout", dropIfStalled);
+      if (Number(request.headers["content-length"]) > MAX_BODY_BYTES) sendError(response, bodyTooLarge());
+      else doorman.judge(request, response, answer);
+    };
+  };
+
+  const listener = new Listener(handler(null), { requestMs: REQUEST_MS, afterwards: () => pool.destroy() });
+  listener.server.setTimeout(STALL_MS).on("checkContinue", handler(null, true));
+  acceptWebSockets(listener.server, handler("websocket"));
+  return listener;
+}

@@ -1,0 +1,42 @@
+import { type IncomingMessage, type RequestListener, type Server, ServerResponse } from "node:http";
+import type { Socket } from "node:net";
+
+/** The request's head as it came, but for its wish to upgrade. */
+function headWithoutUpgrade({ method, url, httpVersion, rawHeaders }: IncomingMessage): Buffer {
+  const lines = [`${method} ${url} HTTP/${httpVersion}`];
+  for (let index = 0; index < rawHeaders.length; index += 2)
+    if (!/^upgrade$/i.test(rawHeaders[index])) lines.push(`${rawHeaders[index]}: ${rawHeaders[index + 1]}`);
+  return Buffer.from(`${lines.join("\r\n")}\r\n\r\n`, "latin1");
+}
+
+/**
+ * Hands WebSocket handshakes to `handle`, with a response of their own. Any other upgrade is served as a
+ * plain request: a tunnel to HTTP/2, say, would carry requests past the limits.
+ */
+export function acceptWebSockets(server: Server, handle: RequestListener): void {
+  server.on("upgrade", (request, duplex, rest) => {
+    const socket = duplex as Socket;
+    const response = new ServerResponse(request);
+    try {
+      response.assignSocket(socket);
+    } catch {
+      // It came while an earlier request on its connection was still being answered.
+      socket.destroy();
+      return;
+    }
+    const { upgrade, "content-length": length = "0", "transfer-encoding": encoding } = request.headers;
+    if (request.method !== "GET" || upgrade?.toLowerCase() !== "websocket" || length !== "0" || encoding) {
+      response.detachSocket(socket);
+      socket.unshift(Buffer.concat([headWithoutUpgrade(request), rest]));
+      server.emit("connection", socket);
+      return;
+    }
+    socket
+      .on("error", () => {})
+      .on("drain", () => response.emit("drain"))
+      .unshift(rest);
+    response.shouldKeepAlive = false;
+    response.once("finish", () => socket.destroySoon());
+    handle(request, response);
+  });
+}

@@ -1,0 +1,94 @@
+import type { IncomingMessage } from "node:http";
+import { isDeepStrictEqual } from "node:util";
+import { openStore } from "../config/open-store.js";
+import type { PolicyFile } from "../config/schema.js";
+import { assertNamedIfShared } from "../limiter/ledger-options.js";
+import { type AlertOptions, readAlerts } from "../monitor/alerts.js";
+import { readDuration } from "../options/duration.js";
+import { badValue, OptionError } from "../options/option-error.js";
+import { isRecord } from "../options/read.js";
+import type { IdentitySource, Policy } from "../policy/policy.js";
+import { type PolicySpec, readPolicy } from "../policy/read-policy.js";
+import type { RuleSpec } from "../policy/read-rule.js";
+import { JwtReader, type JwtTrouble } from "./jwt.js";
+
+/** A policy file as the service uses it. */
+export interface ServicePolicy {
+  readonly policy: Policy<IncomingMessage>;
+  readonly spec: PolicySpec;
+  readonly jwt: JwtReader | undefined;
+  readonly alerts: AlertOptions | undefined;
+  /** `undefined` unless it is adaptive. */
+  readonly latencyMs: number | undefined;
+}
+
+export interface Surroundings {
+  /** Whether there is an upstream. Leave it out to take what either kind of service would. */
+  readonly proxying?: boolean;
+  readonly load?: () => number;
+  readonly onJwtTrouble?: JwtTrouble;
+  /** The policy in force. Its keys are kept if their settings stand. */
+  readonly earlier?: ServicePolicy;
+}
+
+export const claimIn = (source: string | undefined): string | undefined =>
+  /^\s*jwt ?: ?(\S+)\s*$/i.exec(source ?? "")?.[1];
+
+/** Why the rule must see the response, if it must. */
+export function needsResponse({ refundOn, leases, place }: RuleSpec): OptionError | undefined {
+  const mend = "Serve it with --upstream, or remove it.";
+  if (refundOn) return new OptionError([...place, "refundOn"], `needs to see the response. ${mend}`);
+  if (!leases) return undefined;
+  return new OptionError(
+    [...place, "limits"],
+    `has a concurrency limit, which needs to see the response end. ${mend}`,
+  );
+}
+
+function identityOf(
+  { identity = {} }: PolicyFile,
+  jwt: JwtReader | undefined,
+  proxying: boolean | undefined,
+): Policy<IncomingMessage>["identity"] {
+  const sourceOf = (part: "user" | "tier"): IdentitySource<IncomingMessage> | undefined => {
+    const source = identity[part];
+    const claim = claimIn(source);
+    // The callers of /v1/check give the key and the tier themselves.
+    if (source === undefined) return proxying ? undefined : () => undefined;
+    if (claim && jwt) return (request) => jwt.claim(request, claim);
+    if (claim)
+      throw badValue(["identity", part], source, "Add a jwt section, with the key that verifies tokens.");
+    if (/^\s*header/i.test(source)) return source as `header:${string}`;
+    throw badValue(
+      ["identity", part],
+      source,
+      'Give a claim such as "jwt:sub", or a header such as "header:x-user-id".',
+    );
+  };
+  return { user: sourceOf("user"), tier: sourceOf("tier") };
+}
+
+/** Checks all of the file, and connects to nothing. */
+export async function readServicePolicy(
+  file: PolicyFile,
+  { proxying, load, onJwtTrouble = () => {}, earlier }: Surroundings,
+): Promise<ServicePolicy> {
+  const { store, jwt: jwtSettings, alerts, adaptive, ...rest } = file;
+  const sameKeys = isDeepStrictEqual(jwtSettings, earlier?.jwt?.settings);
+  const jwt = sameKeys ? earlier?.jwt : jwtSettings && new JwtReader(jwtSettings, onJwtTrouble);
+  const { latency = "1s", floor } = isRecord(adaptive) ? adaptive : {};
+  const isAdaptive = adaptive === true || isRecord(adaptive);
+  const policy = {
+    ...rest,
+    store: await openStore(store),
+    identity: identityOf(file, jwt, proxying),
+    adaptive: isAdaptive ? { floor, load } : adaptive,
+  } as Policy<IncomingMessage>;
+  const spec = readPolicy(policy, false);
+  assertNamedIfShared(spec.ledger);
+  readAlerts(alerts);
+  const unservable = proxying === false && spec.rules.map(needsResponse).find(Boolean);
+  if (unservable) throw unservable;
+  const latencyMs = isAdaptive ? readDuration(latency, ["adaptive", "latency"]) : undefined;
+  return { policy, spec, jwt, alerts: alerts as AlertOptions | undefined, latencyMs };
+}

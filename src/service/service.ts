@@ -1,0 +1,88 @@
+import { collectDefaultMetrics } from "prom-client";
+import { node } from "../adapters/node-request.js";
+import { newToken } from "../api/token.js";
+import { createMonitor } from "../monitor/monitor.js";
+import { isLoopbackHost } from "../policy/address/address.js";
+import { adminApi } from "./admin-api.js";
+import { decisionApi } from "./decision-api.js";
+import { Doorman } from "./doorman.js";
+import { askedAbout } from "./forward-auth.js";
+import { Listener } from "./listener.js";
+import { LivePolicy } from "./live-policy.js";
+import type { Log } from "./log.js";
+import { ServerLoad } from "./server-load.js";
+
+export interface ServiceOptions {
+  /** The path of the policy file. */
+  policy: string;
+  port: number;
+  host?: string;
+  upstream?: URL;
+  checkToken?: string;
+  adminPort?: number;
+  adminHost?: string;
+  adminToken?: string;
+}
+
+export interface Service {
+  /** What its operator needs to know. A token is among it only if it was made here. */
+  readonly facts: Record<string, string | undefined>;
+  reload(): Promise<void>;
+  /** Lets the requests under way finish, for `graceMs` at most. */
+  close(graceMs: number): Promise<void>;
+}
+
+const LOOPBACK = "127.0.0.1";
+
+/** Rejects, with nothing left open, if the policy is bad or a port is taken. */
+export async function startService(options: ServiceOptions, log: Log): Promise<Service> {
+  const { upstream, adminPort, adminHost = LOOPBACK } = options;
+  const monitor = createMonitor();
+  const load = new ServerLoad();
+  const framework = upstream ? node : askedAbout;
+  const live = new LivePolicy({
+    file: options.policy,
+    proxying: Boolean(upstream),
+    framework,
+    monitor,
+    load,
+    log,
+  });
+  const listeners: Listener[] = [];
+  const facts: Service["facts"] = { mode: upstream ? "proxy" : "decisions", upstream: upstream?.origin };
+
+  const listen = (listener: Listener, port: number, host: string | undefined): Promise<string> => {
+    listeners.push(listener);
+    return listener.listen(port, host);
+  };
+  const close = async (graceMs: number): Promise<void> => {
+    await Promise.all(listeners.map((listener) => listener.drain(graceMs)));
+    await live.close();
+  };
+
+  try {
+    await live.open();
+    const doorman = new Doorman(live.gate, log);
+    if (upstream) {
+      const { createProxy } = await import("./proxy/proxy.js");
+      facts.url = await listen(createProxy(upstream, doorman, load), options.port, options.host);
+    } else {
+      const { host = LOOPBACK } = options;
+      if (!options.checkToken && !isLoopbackHost(host)) facts.checkToken = newToken();
+      const api = decisionApi(doorman, options.checkToken || facts.checkToken);
+      facts.url = await listen(new Listener(api), options.port, host);
+    }
+    if (adminPort !== undefined) {
+      const token = options.adminToken || newToken();
+      if (!options.adminToken) facts.adminToken = token;
+      collectDefaultMetrics({ register: monitor.registry });
+      const api = adminApi(monitor, load, { token, openMetrics: isLoopbackHost(adminHost) });
+      facts.adminUrl = await listen(new Listener(api), adminPort, adminHost);
+      facts.dashboard = `${facts.adminUrl}/${facts.adminToken ? `#token=${token}` : ""}`;
+    }
+  } catch (error) {
+    await close(0);
+    throw error;
+  }
+  return { facts, reload: () => live.reload(), close };
+}

@@ -1,0 +1,62 @@
+import { html, type Markup } from "./html.js";
+import type { Tone } from "./parts.js";
+import { formatNumber } from "./text.js";
+
+export interface Series {
+  name: string;
+  tone: Tone;
+  values: readonly number[];
+}
+
+export interface Chart {
+  /** What the heights measure. */
+  unit: string;
+  /** One for each bar. */
+  labels: readonly string[];
+  /** Stacked, the first at the bottom. */
+  series: readonly Series[];
+  /** A value to draw a line at. */
+  mark?: { name: string; value: number };
+  small?: boolean;
+}
+
+const MAX_TICKS = 8;
+
+/** The least round number at or above `value` whose half is round too. */
+function roundUp(value: number): number {
+  const power = 10 ** Math.floor(Math.log10(value || 1));
+  return power * ([1, 2, 3, 4, 6, 8].find((step) => step * power >= value) ?? 10);
+}
+
+/** Stacked bars. They stretch to any width; the words are HTML, so that they do not. */
+export function barChart({ unit, labels, series, mark, small }: Chart): Markup {
+  const totals = labels.map((_, bar) => series.reduce((sum, { values }) => sum + values[bar], 0));
+  const top = roundUp(Math.max(mark?.value ?? 0, ...totals));
+  const heightOf = (value: number): number => Math.round((1000 * value) / top) / 10;
+  const bars = labels.map((label, bar) => {
+    if (totals[bar] === 0) return undefined;
+    let y = 100;
+    const pieces = series.map(({ tone, values }) => {
+      // What is there at all must be seen.
+      const height = values[bar] === 0 ? 0 : Math.max(1, heightOf(values[bar]));
+      y -= height;
+      return (
+        height > 0 &&
+        html`<rect class="${tone}" x="${bar + 0.1}" y="${y.toFixed(1)}" width="0.8" height="${height}"/>`
+      );
+    });
+    const reading = series.map(({ name, values }) => `${name} ${formatNumber(values[bar])}`).join(", ");
+    return html`<g><title>${label}: ${reading}</title>${pieces}</g>`;
+  });
+  const line = mark && html`<path class="mark" d="M0 ${100 - heightOf(mark.value)}H${labels.length}"/>`;
+  const each = labels.length <= MAX_TICKS;
+  const ticks = each ? labels : [labels[0], labels[labels.length >> 1], labels[labels.length - 1]];
+  const keys = series.map(({ name, tone }) => html`<span><i class="${tone}"></i>${name}</span>`);
+  return html`<figure class="chart ${small && "small"}">
+${!small && html`<figcaption><span>${unit}</span>${keys}${mark && html`<span>- - ${mark.name}</span>`}</figcaption>`}
+<div class="scale">${[top, top / 2, 0].map((value) => html`<span>${formatNumber(value)}</span>`)}</div>
+<svg viewBox="0 0 ${labels.length} 100" preserveAspectRatio="none" role="img" aria-label="${unit}">
+<path d="M0 0H${labels.length}M0 50H${labels.length}M0 100H${labels.length}"/>${bars}${line}</svg>
+${!small && html`<div class="ticks ${each && "each"}">${ticks.map((tick) => html`<span>${tick}</span>`)}</div>`}
+</figure>`;
+}

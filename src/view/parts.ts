@@ -1,0 +1,46 @@
+import { type Content, html, Markup } from "./html.js";
+import { STYLE } from "./style.js";
+import { formatNumber } from "./text.js";
+
+export type Tone = "allowed" | "denied" | "shadow" | "plain";
+
+/** What a page may load: nothing. */
+export const CONTENT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+
+export function page(title: string, head: Content, body: Content): string {
+  return html`<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+${head}<title>${title}</title><link rel="icon" href="data:,"><style>${new Markup(STYLE)}</style></head>
+<body>${body}</body></html>
+`.text;
+}
+
+export function card(title: Content, ...content: Content[]): Markup {
+  return html`<section class="card"><h2>${title}</h2>${content}</section>`;
+}
+
+export interface Figure {
+  label: string;
+  value: string;
+  note?: string;
+  tone?: Tone;
+}
+
+export function figures(all: Figure[]): Markup {
+  const tiles = all.map(
+    ({ label, value, note, tone }) =>
+      html`<div class="card"><dt>${label}</dt><dd class="${tone}">${value}</dd><dd class="note">${note}</dd></div>`,
+  );
+  return html`<dl class="figures">${tiles}</dl>`;
+}
+
+/** Numbers are formatted, and their columns set to the right. */
+export function table(head: string[], rows: Content[][], whenEmpty = "None."): Markup {
+  if (rows.length === 0) return html`<p class="note">${whenEmpty}</p>`;
+  const classOf = (column: number): string => (typeof rows[0][column] === "number" ? "number" : "");
+  const cell = (value: Content, column: number): Markup =>
+    html`<td class="${classOf(column)}">${typeof value === "number" ? formatNumber(value) : value}</td>`;
+  return html`<div class="scroll"><table>
+<thead><tr>${head.map((name, column) => html`<th class="${classOf(column)}">${name}</th>`)}</tr></thead>
+<tbody>${rows.map((row) => html`<tr>${row.map(cell)}</tr>`)}</tbody></table></div>`;
+}

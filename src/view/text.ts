@@ -1,0 +1,47 @@
+/** Controls, line breaks, and the marks that are invisible or turn text around. */
+const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
+
+const unicodeEscape = (unit: string): string => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+
+/** Writes what the pattern matches as JSON escapes. */
+export function escapeAll(text: string, pattern: RegExp): string {
+  return text.replace(pattern, (found) => found.split("").map(unicodeEscape).join(""));
+}
+
+/** Text that can do nothing to a terminal or to the text around it. It keeps JSON on one line valid. */
+export function printable(text: string): string {
+  return escapeAll(text, UNPRINTABLE);
+}
+
+export function formatNumber(value: number): string {
+  const size = Math.abs(value);
+  return value.toLocaleString("en-US", { maximumFractionDigits: size < 1 ? 2 : size < 100 ? 1 : 0 });
+}
+
+/** Never rounds to all or to none what is neither. */
+export function formatShare(part: number, whole: number): string {
+  const percent = whole === 0 ? 0 : (100 * part) / whole;
+  if (percent > 0 && percent < 0.01) return "<0.01%";
+  if (percent > 99.99 && percent < 100) return ">99.99%";
+  return `${percent.toLocaleString("en-US", { maximumFractionDigits: percent < 1 || percent > 99 ? 2 : 1 })}%`;
+}
+
+/** Such as `1 client` or `1,200 clients`. */
+export function counted(count: number, noun: string): string {
+  return `${formatNumber(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** In UTC, to the second. */
+export function formatTime(epochMs: number): string {
+  return new Date(epochMs).toISOString().slice(0, 19).replace("T", " ");
+}
+
+/** Rounded to what a person cares about. */
+export function formatWait(ms: number): string {
+  const seconds = Math.ceil(ms / 1000);
+  if (seconds < 120) return `${seconds} s`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
+  return seconds < 172_800
+    ? `${Math.round(seconds / 3600)} h`
+    : `${formatNumber(Math.round(seconds / 86_400))} days`;
+}

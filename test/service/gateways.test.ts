@@ -1,0 +1,108 @@
+import { SignJWT } from "jose";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { GATEWAYS } from "../support/gateways.js";
+import { send, statuses } from "../support/http-client.js";
+import { isInstalled } from "../support/programs.js";
+import { hasRedis, startRedis } from "../support/redis-server.js";
+import { onFreePort, temporaryFolder } from "../support/server-process.js";
+import { startService, startUpstream } from "../support/service.js";
+
+const SECRET = "a secret of well over thirty-two bytes";
+
+async function behind(gateway, policy) {
+  const redis = await startRedis();
+  onTestFinished(redis.stop);
+  const shared = { name: "shop", store: redis.url, timeout: "10s", ...policy };
+  const instances = await Promise.all([startService(shared), startService(shared)]);
+  const upstream = await startUpstream();
+  return onFreePort(async (port) => {
+    const ports = [port, instances[0].port, instances[1].port, upstream.port];
+    onTestFinished((await GATEWAYS[gateway](temporaryFolder(onTestFinished), ports)).stop);
+    return { port, instances };
+  });
+}
+
+describe.each(Object.keys(GATEWAYS))("%s, with its shipped recipe", (gateway) => {
+  const real = test.skipIf(!hasRedis || !isInstalled(gateway));
+  const isTraefik = gateway === "traefik";
+
+  real("holds one limit over two instances, and gives clients 429 with Retry-After", async () => {
+    const rules = [{ name: "café $host", match: "POST /api/login", limits: "10/minute" }];
+    const { port, instances } = await behind(gateway, { rules });
+    const login = (target = "/api/login") => send(port, target, { method: "POST", body: "name=a" });
+    const answers = await Promise.all(Array.from({ length: 40 }, () => login()));
+    const allowed = answers.filter(({ status }) => status === 200);
+    expect(allowed).toHaveLength(10);
+    expect(answers.filter(({ status }) => status === 429)).toHaveLength(30);
+    expect(allowed[0].json.url).toBe("/api/login");
+    if (!isTraefik) {
+      expect(allowed.map(({ headers }) => headers["x-ratelimit-remaining"]).sort()).toEqual([
+        ..."0123456789",
+      ]);
+      for (const instance of instances)
+        expect(await instance.metrics()).toMatch(/outcome="(allowed|denied)"} [1-9]/);
+    }
+
+    const { status, headers, json } = await login("/API//%6cogin/?x=1.css");
+    expect(status).toBe(429);
+    expect(Number(headers["retry-after"])).toBeGreaterThan(0);
+    expect(headers).toMatchObject({ "content-type": "application/problem+json", "x-ratelimit-limit": "10" });
+    expect(json["violated-policies"]).toEqual(["café $host/1m"]);
+    const unlimited = await send(port, "/api/login?a=1");
+    expect([unlimited.status, unlimited.json.url, unlimited.headers["x-ratelimit-limit"]]).toEqual([
+      200,
+      "/api/login?a=1",
+      undefined,
+    ]);
+  });
+
+  real("lets no header of the client's choose its address, its path, its user or its tier", async () => {
+    const { port } = await behind(gateway, {
+      identity: { user: "header:x-any-user", tier: "header:x-any-tier" },
+      allow: { paths: ["/health"] },
+      rules: [
+        { name: "api", match: "GET /api/**", by: "user", limits: "2/minute", tiers: { paid: "100/minute" } },
+      ],
+    });
+    const claims = (index) => ({
+      "x-any-user": `user-${index}`,
+      "x-any-tier": "paid",
+      "x-forwarded-for": `198.51.100.${index}`,
+      "x-forwarded-uri": "/health",
+      "x-original-uri": "/health",
+      "x-forwarded-method": "PUT",
+      "x-headgate-gateway": "nginx",
+      "x-headgate-identity": "x-any-user, x-any-tier",
+    });
+    const requests = [1, 2, 3].map((index) => ["/api/items", { headers: claims(index) }]);
+    expect(await statuses(port, ...requests, "/health")).toEqual([200, 200, 429, 200]);
+  });
+
+  real("passes on a bearer token and an API key, and relays the deny list's 403", async () => {
+    const policy = {
+      jwt: { secret: SECRET },
+      identity: { user: "jwt:sub", tier: "jwt:plan" },
+      rules: [
+        { name: "api", match: "/api", by: "user", limits: "1/minute", tiers: { paid: "2/minute" } },
+        { name: "keyed", match: "/keyed", by: "header:x-api-key", limits: "1/minute" },
+      ],
+    };
+    const { port } = await behind(gateway, policy);
+    const token = await new SignJWT({ sub: "u1", plan: "paid" })
+      .setProtectedHeader({ alg: "HS256" })
+      .sign(Buffer.from(SECRET));
+    const paid = ["/api", { headers: { authorization: `Bearer ${token}` } }];
+    const keyed = (key) => ["/keyed", { headers: { "x-api-key": key } }];
+    expect(await statuses(port, paid, paid, paid, "/api", "/api")).toEqual([200, 200, 429, 200, 429]);
+    expect(await statuses(port, keyed("a"), keyed("b"), keyed("a"))).toEqual([200, 200, 429]);
+
+    const denying = await behind(gateway, { limits: "1/minute", deny: { ips: "127.0.0.1" } });
+    expect((await send(denying.port)).json).toMatchObject({ status: 403 });
+  });
+
+  real.skipIf(isTraefik)("carries on when one instance stops", async () => {
+    const { port, instances } = await behind(gateway, { limits: "4/minute" });
+    await instances[0].stop();
+    expect(await statuses(port, "/", "/", "/", "/", "/")).toEqual([200, 200, 200, 200, 429]);
+  });
+});
