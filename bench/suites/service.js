@@ -8,7 +8,7 @@ import { startNginx } from "../../test/support/gateways.js";
 import { requireInstalled } from "../../test/support/programs.js";
 import { onFreePort, startProcess, temporaryFolder } from "../../test/support/server-process.js";
 import { timesFastest } from "../support/compare.js";
-import { addresses } from "../support/load.js";
+import { addresses, RUN_MS } from "../support/load.js";
 import { LIMIT, startServer } from "./redis.js";
 
 const BARE = "bare node:http";
@@ -45,7 +45,7 @@ async function headgate(name, path, { url, upstream }) {
     "127.0.0.1",
   ];
   if (upstream) args.push("--upstream", `http://127.0.0.1:${upstream}`);
-  return (await startProcess(process.execPath, args, /listening at http:\S+:(\d+)"/)).match[1];
+  return (await startProcess(process.execPath, args, /listening at http:\/\/[\d.]+:(\d+)"/)).match[1];
 }
 
 /** One worker. `limit` is what goes before the answer; `return` would skip it, and `empty_gif` does not. */
@@ -88,14 +88,9 @@ export async function prepare(name, settings) {
   else port = await headgate(name, path, settings);
   writeFileSync(path("load.lua"), scriptFor(endpoint));
   return async () => {
-    const { stdout } = await promisify(execFile)("wrk", [
-      "-t1",
-      "-c64",
-      "-d1s",
-      "-s",
-      path("load.lua"),
-      `http://127.0.0.1:${port}`,
-    ]);
+    const args = ["-t1", "-c64", "-d10s", "-s", path("load.lua"), `http://127.0.0.1:${port}`];
+    // wrk times only whole seconds, and reports when it is interrupted.
+    const { stdout } = await promisify(execFile)("wrk", args, { timeout: RUN_MS, killSignal: "SIGINT" });
     if (/Non-2xx|Socket errors/.test(stdout)) throw new Error(`${name} failed some requests:\n${stdout}`);
     return Number(/Requests\/sec:\s+(\S+)/.exec(stdout)[1]);
   };
@@ -112,7 +107,7 @@ async function start(proxying) {
   };
 }
 
-const common = { unit: "requests a second", rounds: 3, warmUpRounds: 1, start };
+const common = { unit: "requests a second", runMs: 350, rounds: 9, warmUpRounds: 4, start };
 const of = (ours, other, atLeast) => timesFastest(`${other}, ${ours}`, [other], atLeast, ours);
 
 export const scenarios = [

@@ -7,7 +7,7 @@ import type { Notices } from "./notices.js";
 import { type OpenRule, openRule } from "./open-rule.js";
 import type { PolicySpec } from "./read-policy.js";
 import { RULE_BODY_OPTIONS, RULE_OVERRIDES, readRule } from "./read-rule.js";
-import { isEvasive, pathOf, readingsOf, segmentsOf } from "./routes/path.js";
+import { isEvasive, isUndisputed, pathOf, readingsOf, segmentsOf } from "./routes/path.js";
 import type { Pattern } from "./routes/pattern.js";
 import { type Match, RouteTable } from "./routes/route-table.js";
 
@@ -71,6 +71,7 @@ export class OpenPolicy<Request> {
     if (routedPath !== path && !this.#find(method, routedPath, found)) return undefined;
     if (!this.#find(method, path, found)) return undefined;
     if (found.length === 0) return fixed;
+    if (found.length === 1 && fixed.length === 0) return found;
     return distinct(fixed.length === 0 ? found : fixed.concat(found));
   }
 
@@ -107,6 +108,10 @@ export class OpenPolicy<Request> {
   }
 
   #find(method: string, path: string, found: RuleMatch[]): boolean {
+    if (isUndisputed(path)) {
+      this.#routes.find(method, segmentsOf(path, this.#routes.depth), found);
+      return true;
+    }
     const readings = readingsOf(path);
     for (const segments of readings ?? []) this.#routes.find(method, segments, found);
     return readings !== undefined;

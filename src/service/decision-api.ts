@@ -7,6 +7,7 @@ import { check } from "./check-api.js";
 import type { Doorman } from "./doorman.js";
 import { forwardAuth } from "./forward-auth.js";
 import { OPENAPI } from "./openapi.js";
+import { inTurn } from "./turns.js";
 
 /** Any web page that is open on this machine can post to loopback. */
 function refuseWebPages({ headers }: IncomingMessage): void {
@@ -26,10 +27,12 @@ export function decisionApi(doorman: Doorman, checkToken: string | undefined): R
     else if (path === "/v1/check") {
       guard(request);
       requireMethod(request, "POST");
-      readJson(request)
-        .then((body) => check(gate.policy, body))
-        .then((answer) => sendJson(response, answer))
-        .catch((error) => doorman.fail(response, error));
+      const fail = (error: unknown): void => doorman.fail(response, error);
+      const answer = (decision: unknown): void => sendJson(response, decision);
+      readJson(request).then(
+        (body) => inTurn({ decide: () => check(gate.policy, body), answer, fail }),
+        fail,
+      );
     } else if (path === "/openapi.json" || path === "/healthz") {
       requireMethod(request, "GET");
       sendJson(response, path === "/healthz" ? healthOf([gate.policy.ledger]) : OPENAPI);

@@ -3,7 +3,8 @@ import { sendError } from "../api/exchange.js";
 import { type Outcome, PROBLEM_TYPE } from "../policy/response.js";
 import { pathOf } from "../policy/routes/path.js";
 import type { ServiceGate } from "./live-policy.js";
-import type { Log } from "./log.js";
+import type { Log, LogFields } from "./log.js";
+import { inTurn } from "./turns.js";
 
 export type Answerer = (
   request: IncomingMessage,
@@ -26,19 +27,16 @@ export class Doorman {
     readonly log: Log,
   ) {}
 
-  /** Calls `answer` with the outcome, at once if it can. Never throws. */
+  /** Calls `answer` with the outcome. Never throws. */
   judge(request: IncomingMessage, response: ServerResponse, answer: Answerer): void {
-    try {
-      const handled = this.gate.handle(request);
-      if (!(handled instanceof Promise)) this.#conclude(request, response, handled, answer);
-      else {
-        handled
-          .then((outcome) => this.#conclude(request, response, outcome, answer))
-          .catch((error) => this.fail(response, error));
-      }
-    } catch (error) {
-      this.fail(response, error);
-    }
+    inTurn({
+      decide: () => this.gate.handle(request),
+      answer: (outcome) => {
+        if (outcome?.problem) this.log.sample("info", "denied", () => this.#describe(request, outcome));
+        answer(request, response, outcome);
+      },
+      fail: (error) => this.fail(response, error),
+    });
   }
 
   fail(response: ServerResponse, error: unknown): void {
@@ -46,27 +44,16 @@ export class Doorman {
     this.log.sample("error", "request-failed", () => ({ message: String((error as Error)?.stack ?? error) }));
   }
 
-  #conclude(
-    request: IncomingMessage,
-    response: ServerResponse,
-    outcome: Outcome | undefined,
-    answer: Answerer,
-  ): void {
-    const problem = outcome?.problem;
-    if (problem) {
-      this.log.sample("info", "denied", () => {
-        const { framework, clients } = this.gate.policy;
-        return {
-          message: problem.detail,
-          status: problem.status,
-          rule: outcome.decision?.rule,
-          client: clients.find(request)?.address,
-          method: framework.method(request),
-          // A query may hold a secret.
-          path: pathOf(framework.target(request)).slice(0, MAX_LOGGED_PATH),
-        };
-      });
-    }
-    answer(request, response, outcome);
+  #describe(request: IncomingMessage, { problem, decision }: Outcome): LogFields {
+    const { framework, clients } = this.gate.policy;
+    return {
+      message: problem?.detail as string,
+      status: problem?.status,
+      rule: decision?.rule,
+      client: clients.find(request)?.address,
+      method: framework.method(request),
+      // A query may hold a secret.
+      path: pathOf(framework.target(request)).slice(0, MAX_LOGGED_PATH),
+    };
   }
 }

@@ -7,7 +7,7 @@ import { kindOfAll } from "../policy/key-source.js";
 import type { OpenPolicy, RuleMatch } from "../policy/open-policy.js";
 import type { OpenRule } from "../policy/open-rule.js";
 import type { Policy } from "../policy/policy.js";
-import { pathOf } from "../policy/routes/path.js";
+import { isUndisputed, pathOf } from "../policy/routes/path.js";
 import { counted } from "../view/text.js";
 import { withOfflinePolicy } from "./offline-policy.js";
 
@@ -44,10 +44,11 @@ function shortCut(policy: OpenPolicy<Asked>, request: Asked): string | undefined
 
 function whyItApplies({ value: rule, pattern, segments }: RuleMatch, { method, target }: Asked): string {
   if (!rule.patterns) return "it has no match, so it takes every request";
+  const path = pathOf(target);
   const reading = `/${segments.join("/")}`;
   const respelt = pattern.segments.some((segment, index) => segment && segment !== segments[index]);
   const remarks = [
-    reading !== pathOf(target) && `a router may read the path as ${reading}`,
+    !isUndisputed(path) && reading !== path && `a router may read the path as ${reading}`,
     respelt && "letter case and escapes do not matter",
     pattern.method === "GET" && method === "HEAD" && "HEAD reaches GET handlers",
   ];

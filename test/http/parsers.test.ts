@@ -1,7 +1,7 @@
 import { BlockList } from "node:net";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { addressKey, parseAddress } from "../../src/policy/address/address.js";
+import { formatAddress, networkOf, parseAddress } from "../../src/policy/address/address.js";
 import { forwardedAddresses, listedAddresses } from "../../src/policy/address/forwarded.js";
 import { readRanges } from "../../src/policy/address/ranges.js";
 import { isEvasive, pathOf, readingsOf } from "../../src/policy/routes/path.js";
@@ -14,7 +14,10 @@ const groups = fc.tuple(
   ...Array(7).fill(fc.constantFrom(0, 1, 0xff, 0x100, 0xabcd)),
 );
 const ipv6 = groups.map((parts) => parts.map((part) => part.toString(16)).join(":"));
-const keyOf = (text, prefix = 56) => addressKey(parseAddress(text), prefix);
+function keyOf(text, prefix = 56) {
+  const address = parseAddress(text);
+  return typeof address === "number" ? formatAddress(address) : networkOf(address, prefix);
+}
 
 function inSubnet(network, prefix, address, family) {
   const list = new BlockList();

@@ -1,8 +1,8 @@
 import type { Framework, Trust } from "../framework.js";
 import type { Notices } from "../notices.js";
-import { addressKey, isLoopback, parseAddress } from "./address.js";
+import { type Address, formatAddress, isLoopback, networkOf, parseAddress, parseIPv4 } from "./address.js";
 import { forwardedAddresses, listedAddresses } from "./forwarded.js";
-import { Ranges } from "./ranges.js";
+import type { Ranges } from "./ranges.js";
 import { trustsEveryone } from "./trust.js";
 
 export interface AddressSettings {
@@ -36,8 +36,8 @@ export const UNKNOWN: Client = {
 
 const X_FORWARDED_FOR = "x-forwarded-for";
 const MAX_CACHED = 10_000;
-/** A piece of a header keeps the whole header in memory, so pieces of longer ones are not cached. */
-const MAX_CACHED_HEADER_LENGTH = 512;
+/** A piece of a header keeps the whole header in memory, so pieces of longer ones are not kept. */
+const MAX_KEPT_HEADER_LENGTH = 100;
 
 /** An address that speaks for someone else is not exempt on its own account. */
 function relaying(client: Client): Client {
@@ -78,24 +78,31 @@ export class ClientFinder<Request> {
     return this.#trusts(request, this.describe(this.framework.peer(request)), 0);
   }
 
-  describe(text: string | undefined | null, cacheable = true): Client {
+  /** `keepable` says that the text is no piece of a long one, which it would keep in memory. */
+  describe(text: string | undefined | null, keepable = true): Client {
     if (!text) return UNKNOWN;
+    const ipv4 = keepable ? parseIPv4(text) : undefined;
+    if (ipv4 !== undefined) return this.#clientAt(ipv4, text);
     const cached = this.#cache.get(text);
     if (cached) return cached;
     const address = parseAddress(text);
-    if (!address) return UNKNOWN;
+    if (address === undefined) return UNKNOWN;
+    const client = this.#clientAt(address, formatAddress(address));
+    if (this.#cache.size >= MAX_CACHED) this.#cache.clear();
+    if (keepable) this.#cache.set(text, client);
+    return client;
+  }
+
+  #clientAt(address: Address, text: string): Client {
     const { trustProxy, ipv6Prefix, allow, deny } = this.settings;
-    const client = {
-      address: address.toString(),
-      key: addressKey(address, ipv6Prefix),
+    return {
+      address: text,
+      key: typeof address === "number" ? text : networkOf(address, ipv6Prefix),
       allowed: allow.has(address),
       denied: deny.has(address),
-      proxy: trustProxy instanceof Ranges && trustProxy.has(address),
+      proxy: typeof trustProxy === "object" && trustProxy.has(address),
       loopback: isLoopback(address),
     };
-    if (this.#cache.size >= MAX_CACHED) this.#cache.clear();
-    if (cacheable) this.#cache.set(text, client);
-    return client;
   }
 
   #followHeader(request: Request, peer: Client): Client | undefined {
@@ -109,7 +116,7 @@ export class ClientFinder<Request> {
     const entries = name === "forwarded" ? forwardedAddresses(header) : listedAddresses(header);
     let client = peer;
     for (let hop = 0; hop < entries.length; hop++) {
-      const next = this.describe(entries[hop], header.length <= MAX_CACHED_HEADER_LENGTH);
+      const next = this.describe(entries[hop], header.length <= MAX_KEPT_HEADER_LENGTH);
       if (next === UNKNOWN || (hop > 0 && !this.#trusts(request, client, hop))) return relaying(client);
       client = next;
     }

@@ -3,6 +3,7 @@
 
 /** The addresses of a comma-separated list such as X-Forwarded-For, the nearest hop first. */
 export function listedAddresses(header: string): string[] {
+  if (!header.includes(",")) return [header.trim()];
   const entries = header.split(",").map((entry) => entry.trim());
   return entries.reverse();
 }

@@ -9,36 +9,39 @@ const NAMED_RANGES = new Map([
   ["uniquelocal", ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"]],
 ]);
 
-function bitsOf(address: Address): bigint {
-  return address.toByteArray().reduce((bits, byte) => (bits << 8n) | BigInt(byte), 0n);
+/** The network that an address is in, when its last `hostBits` are left out. */
+function networkBits(address: Address, hostBits: number): number | bigint {
+  if (typeof address === "number") return hostBits === 32 ? 0 : address >> hostBits;
+  return address.parts.reduce((bits, part) => (bits << 16n) | BigInt(part), 0n) >> BigInt(hostBits);
 }
 
 /** A set of address ranges. A look-up costs one probe for each distinct range size, not for each range. */
 export class Ranges {
-  /** By family, then by the number of host bits. */
-  readonly #networks = { ipv4: new Map<bigint, Set<bigint>>(), ipv6: new Map<bigint, Set<bigint>>() };
-
-  get empty(): boolean {
-    return this.#networks.ipv4.size + this.#networks.ipv6.size === 0;
-  }
+  empty = true;
+  /** By the number of host bits. */
+  readonly #ipv4 = new Map<number, Set<number | bigint>>();
+  readonly #ipv6 = new Map<number, Set<number | bigint>>();
 
   /** Adds an address or a CIDR range. Says whether the text was one. */
   add(text: string): boolean {
     const [, host = "", prefix] = /^([^/]+)(?:\/(\d{1,3}))?$/.exec(text) ?? [];
     const address = parseBareAddress(host);
     const hostBits = prefix === undefined ? 0 : (host.includes(":") ? 128 : 32) - Number(prefix);
-    if (!address || hostBits < 0 || hostBits > address.toByteArray().length * 8) return false;
-    const bySize = this.#networks[address.kind()];
-    const shift = BigInt(hostBits);
-    bySize.set(shift, (bySize.get(shift) ?? new Set<bigint>()).add(bitsOf(address) >> shift));
+    const isIPv4 = typeof address === "number";
+    if (address === undefined || hostBits < 0 || hostBits > (isIPv4 ? 32 : 128)) return false;
+    const bySize = isIPv4 ? this.#ipv4 : this.#ipv6;
+    bySize.set(
+      hostBits,
+      (bySize.get(hostBits) ?? new Set<number | bigint>()).add(networkBits(address, hostBits)),
+    );
+    this.empty = false;
     return true;
   }
 
   has(address: Address): boolean {
-    const bySize = this.#networks[address.kind()];
-    if (bySize.size === 0) return false;
-    const bits = bitsOf(address);
-    for (const [shift, networks] of bySize) if (networks.has(bits >> shift)) return true;
+    if (this.empty) return false;
+    for (const [hostBits, networks] of typeof address === "number" ? this.#ipv4 : this.#ipv6)
+      if (networks.has(networkBits(address, hostBits))) return true;
     return false;
   }
 }

@@ -26,14 +26,19 @@ export function queryOf(target: string): URLSearchParams {
   return new URLSearchParams(/^[^?#]*\?([^#]*)/.exec(target)?.[1]);
 }
 
-/** By hand, since `split` costs more than the rest of matching. */
-export function segmentsOf(path: string): string[] {
+/** The first `most` segments. By hand, since `split` costs more than the rest of matching. */
+export function segmentsOf(path: string, most = Infinity): string[] {
   const segments: string[] = [];
-  for (let start = 1, end = 0; end >= 0 && path.length > 1; start = end + 1) {
+  for (let start = 1, end = 0; end >= 0 && path.length > 1 && segments.length < most; start = end + 1) {
     end = path.indexOf("/", start);
     segments.push(end < 0 ? path.slice(start) : path.slice(start, end));
   }
   return segments;
+}
+
+/** Whether every router reads the path as it is written. */
+export function isUndisputed(path: string): boolean {
+  return path.length <= MAX_SEGMENTS && !DISPUTED.test(path);
 }
 
 export function isEvasive(path: string): boolean {

@@ -21,6 +21,8 @@ class Node<T> {
 export class RouteTable<T> {
   readonly #root = new Node<T>();
   size = 0;
+  /** One more than its longest pattern has: further segments of a path change nothing. */
+  depth = 0;
 
   /** A loose table ignores letter case, and the escapes and empty segments of its patterns. */
   constructor(private readonly loose: boolean) {}
@@ -39,6 +41,7 @@ export class RouteTable<T> {
     }
     (pattern.open ? node.open : node.ending).push({ value, pattern });
     this.size++;
+    this.depth = Math.max(this.depth, pattern.segments.length + 1);
   }
 
   /** Adds what matches to `found`. A value with several matching patterns is added for each. */
@@ -49,13 +52,14 @@ export class RouteTable<T> {
     node = this.#root,
     depth = 0,
   ): Match<T>[] {
-    collect(node.open, method, segments, found);
+    if (node.open.length > 0) collect(node.open, method, segments, found);
     if (depth === segments.length) {
       collect(node.ending, method, segments, found);
       return found;
     }
     const segment = segments[depth];
-    const named = node.named.get(this.loose ? segment.toLowerCase() : segment);
+    const mayBeRespelt = this.loose && node.named.size > 0;
+    const named = node.named.get(segment) ?? (mayBeRespelt && node.named.get(segment.toLowerCase()));
     if (named) this.find(method, segments, found, named, depth + 1);
     if (node.any) this.find(method, segments, found, node.any, depth + 1);
     return found;
