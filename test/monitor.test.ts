@@ -3,6 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { MeterProvider, MetricReader } from "@opentelemetry/sdk-metrics";
 import express from "express";
 import fc from "fast-check";
+import Fastify from "fastify";
 import { createLimiter } from "headgate";
 import { rateLimit } from "headgate/express";
 import { createMonitor } from "headgate/monitor";
@@ -110,6 +111,21 @@ test("watches every charging call of several limiters, for OpenTelemetry too", a
   expect((await reset({ key: "a" })).detail).toMatch(/Name one of: default, default-2/);
   await twin.close();
   expect((await reset({ key: "a" })).limits).toMatchObject([{ remaining: 3 }]);
+});
+
+test("mounts in Fastify, and says so when an app's parser has taken the body", async () => {
+  const admin = watched({ limits: "3/minute", onEvent() {} }).monitor.admin({ token: "token", base: "/ops" });
+  const app = Fastify();
+  app.addHook("onRequest", async (request, reply) => {
+    if (request.url.startsWith("/ops")) await admin(request.raw, reply.hijack().raw);
+  });
+  await app.ready();
+  const parsing = express().use(express.urlencoded(), admin);
+  const form = { ...headers, "content-type": "application/x-www-form-urlencoded" };
+  const block = async (server) =>
+    (await post(await listen(server), "/ops/api/block", { key: "a", duration: "1m" }, form)).json;
+  expect((await block(app.server)).limits).toMatchObject([{ reason: "blocked" }]);
+  expect((await block(createServer(parsing))).detail).toMatch(/has taken the body/);
 });
 
 test("a monitor keeps no process alive", async () => {

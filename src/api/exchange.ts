@@ -58,7 +58,12 @@ const utf8 = new TextDecoder("utf-8", { fatal: true });
 
 /** The request's body, of 64 KiB at most. One that the app's own parser has read is taken from there. */
 export function readJson(request: IncomingMessage & { body?: unknown }): Promise<unknown> {
-  if (request.readableEnded) return Promise.resolve(request.body);
+  if (request.readableEnded) {
+    if (request.body && /json/i.test(request.headers["content-type"] ?? ""))
+      return Promise.resolve(request.body);
+    const mend = "Send it as application/json, or mount this handler before the app's body parser.";
+    return Promise.reject(new Refusal(400, `The app has taken the body. ${mend}`));
+  }
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     let bytes = 0;

@@ -1,5 +1,6 @@
 import { InvalidArgumentError } from "commander";
 import { formatDuration, parseDuration } from "../options/duration.js";
+import { FIELD_NAMES } from "../tools/logs/json-format.js";
 
 // Parsers of option values. Commander puts the option and the value before each message.
 
@@ -34,4 +35,38 @@ export function origin(text: string): URL {
   throw new InvalidArgumentError(
     "Give only the scheme, the host and the port: each request keeps its own path.",
   );
+}
+
+export function percent(least: number): (text: string) => number {
+  return (text) => {
+    const value = /^\d+(\.\d+)?%?$/.test(text) ? Number.parseFloat(text) : Number.NaN;
+    if (value >= least && value <= 100) return value;
+    throw new InvalidArgumentError(`Give a percentage from ${least} to 100.`);
+  };
+}
+
+const FIELD_ALIASES = new Map([
+  ["ip", "client"],
+  ["url", "path"],
+  ["uri", "path"],
+]);
+
+export function field(text: string, earlier: ReadonlyMap<string, string> = new Map()): Map<string, string> {
+  const [, written = "", name] = /^([^=]+)=(.+)$/.exec(text) ?? [];
+  const ours = written.trim().toLowerCase();
+  const known = FIELD_ALIASES.get(ours) ?? ours;
+  if (FIELD_NAMES.includes(known) || /^header:\S+$/.test(known)) return new Map(earlier).set(known, name);
+  throw new InvalidArgumentError(
+    `Write FIELD=NAME, with NAME from your log and FIELD one of: ${FIELD_NAMES.join(", ")}, header:NAME.`,
+  );
+}
+
+export function header(text: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const [, name, value] = /^([\w-]+):\s*(.*)$/.exec(text) ?? [];
+  if (name) return { ...earlier, [name]: value };
+  throw new InvalidArgumentError('Write it as "Name: value".');
+}
+
+export function trustProxy(text: string): number | string[] {
+  return /^\d+$/.test(text) ? Number(text) : text.split(",").map((range) => range.trim());
 }

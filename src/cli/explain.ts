@@ -1,5 +1,6 @@
 import { type Asked, explain } from "../tools/explain.js";
-import { columns, print, printJson } from "./output.js";
+import { columns } from "../view/report.js";
+import { print, printJson } from "./output.js";
 
 export async function explainCommand(
   method: string,

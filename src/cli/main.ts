@@ -2,7 +2,7 @@
 import { createRequire } from "node:module";
 import { Command, Option } from "commander";
 import { printable } from "../view/text.js";
-import { durationMs, origin, port } from "./arguments.js";
+import { durationMs, field, header, httpUrl, origin, percent, port, trustProxy, whole } from "./arguments.js";
 
 // Each command's code is loaded only when it runs.
 
@@ -14,6 +14,31 @@ const program = new Command("headgate")
 
 const secret = (flags: string, description: string, variable: string): Option =>
   new Option(flags, description).env(variable);
+
+const duration = (
+  flags: string,
+  description: string,
+  fallback: string,
+  parse: (text: string) => number,
+): Option => new Option(flags, description).argParser(parse).default(parse(fallback), fallback);
+
+const HOUR_MS = 3_600_000;
+
+const tool = (name: string, description: string): Command =>
+  program
+    .command(name)
+    .description(description)
+    .option("--json", "print JSON")
+    .option("--html <file>", "also write a page with plots");
+
+const logTool = (name: string, description: string): Command =>
+  tool(name, description)
+    .argument("<logs...>", "access logs, plain or gzipped, in any order; - is standard input")
+    .option(
+      "--field <field=name>",
+      "where JSON lines keep a field, as in client=req.ip; repeat it for each",
+      field,
+    );
 
 program
   .command("serve")
@@ -31,9 +56,12 @@ program
     secret("--admin-token <token>", "for the admin API; without it, one is made", "HEADGATE_ADMIN_TOKEN"),
   )
   .addOption(
-    new Option("--drain <duration>", "how long requests may go on after SIGTERM")
-      .argParser(durationMs(3_600_000, 0))
-      .default(25_000, "25s"),
+    duration(
+      "--drain <duration>",
+      "how long requests may go on after SIGTERM",
+      "25s",
+      durationMs(HOUR_MS, 0),
+    ),
   )
   .action(async (options) => (await import("./serve.js")).serve(options));
 
@@ -55,6 +83,40 @@ program
   .action(async (method, path, options) =>
     (await import("./explain.js")).explainCommand(method, path, options),
   );
+
+logTool("replay", "run access logs through a policy, in memory and on their own clock")
+  .requiredOption("--policy <file>")
+  .option("--compare", "also try the same limits under each algorithm")
+  .action(async (logs, options) => (await import("./replay.js")).replayCommand(logs, options));
+
+logTool("suggest", "write a policy, in shadow mode, that fits the traffic of access logs")
+  .option("-o, --out <file>", "write the policy here, not to standard output")
+  .option("--coverage <percent>", "the share of clients to leave untouched", percent(50), 99.9)
+  .addOption(duration("--per <duration>", "the period of the limits", "1m", durationMs(31 * 24 * HOUR_MS)))
+  .option("--endpoints <n>", "the most endpoints to give a rule", whole(0, 100), 10)
+  .option(
+    "--trust-proxy <ranges>",
+    "take clients from X-Forwarded-For: your proxies' ranges or number",
+    trustProxy,
+  )
+  .action(async (logs, options) => (await import("./suggest.js")).suggestCommand(logs, options));
+
+tool("probe", "load-test a server of your own, to find its capacity or its limit")
+  .argument("<url>", "the endpoint", httpUrl)
+  .option("-X, --method <method>", "(default: GET, or POST with a body)")
+  .option("-H, --header <name: value>", "repeat it for each", header)
+  .option("--body <text>")
+  .addOption(
+    duration("--latency <duration>", "the target for the 99th percentile", "500ms", durationMs(10_000)),
+  )
+  .option("--errors <percent>", "the target for failed requests", percent(0), 1)
+  .option("--start-rate <n>", "requests a second in the first step", whole(1, 100_000), 10)
+  .option("--max-rate <n>", "the most requests a second", whole(1, 100_000), 50_000)
+  .addOption(duration("--step <duration>", "how long each rate is measured", "2s", durationMs(60_000, 1000)))
+  .addOption(duration("--max-time <duration>", "the longest that it may take", "2m", durationMs(HOUR_MS)))
+  .option("--max-requests <n>", "the most that it may send", whole(1, 5_000_000), 1_000_000)
+  .option("--allow-remote", "allow a host other than loopback")
+  .action(async (url, options) => (await import("./probe.js")).probeCommand(url, options));
 
 // A reader such as `head` may leave early, and a service outlives the reader of its log.
 process.stdout.on("error", () => {});

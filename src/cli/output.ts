@@ -1,6 +1,14 @@
-import { formatNumber, printable } from "../view/text.js";
+import { constants } from "node:fs";
+import { access, stat, writeFile } from "node:fs/promises";
+import { dirname } from "node:path";
+import type { Progress } from "../tools/progress.js";
+import { type Report, reportLines, reportPage } from "../view/report.js";
+import { printable } from "../view/text.js";
 
-export type Cell = string | number;
+export interface OutputOptions {
+  json?: boolean;
+  html?: string;
+}
 
 /** Prints lines, in which nothing can steer the terminal. */
 export function print(lines: string[]): void {
@@ -11,14 +19,47 @@ export function printJson(value: unknown): void {
   print(JSON.stringify(value, null, 2).split("\n"));
 }
 
-/** Rows in aligned columns, with numbers to the right. */
-export function columns(rows: Cell[][]): string[] {
-  const texts = rows.map((row) =>
-    row.map((cell) => (typeof cell === "number" ? formatNumber(cell) : printable(cell))),
-  );
-  const widths = (texts[0] ?? []).map((_, column) => Math.max(...texts.map((row) => row[column].length)));
-  const isNumeric = (column: number): boolean => typeof rows[rows.length - 1][column] === "number";
-  const pad = (text: string, column: number): string =>
-    isNumeric(column) ? text.padStart(widths[column]) : text.padEnd(widths[column]);
-  return texts.map((row) => `  ${row.map(pad).join("  ")}`.trimEnd());
+/** Fails now, not after long work, if a file cannot be written or is one that the command reads. */
+export async function checkOutputs(outputs: (string | undefined)[], inputs: string[]): Promise<void> {
+  const statOf = (path: string) => stat(path).catch(() => undefined);
+  const read = await Promise.all(inputs.map(statOf));
+  const paths = outputs.filter((path) => path !== undefined);
+  if (new Set(paths).size < paths.length)
+    throw new Error(`${paths[0]} is named for two outputs. Give each its own.`);
+  for (const path of paths) {
+    const file = await statOf(path);
+    if (file && read.some((input) => input?.ino === file.ino && input.dev === file.dev))
+      throw new Error(`${path} is an input, and would be overwritten. Name another file.`);
+    await access(file ? path : dirname(path), constants.W_OK).catch((error) => {
+      throw new Error(`${path} cannot be written. ${error.message}`);
+    });
+  }
+}
+
+const QUIET_MS = 1000;
+
+/** Shows progress on standard error once work has taken a second: on one line in a terminal, else seldom. */
+export async function withProgress<T>(work: (progress: Progress) => Promise<T>): Promise<T> {
+  const { stderr } = process;
+  let dueAt = performance.now() + QUIET_MS;
+  try {
+    return await work((describe) => {
+      if (performance.now() < dueAt) return;
+      dueAt = performance.now() + (stderr.isTTY ? 100 : 2000);
+      stderr.write(stderr.isTTY ? `\r${describe()}\x1b[K` : `${describe()}\n`);
+    });
+  } finally {
+    if (stderr.isTTY) stderr.write("\r\x1b[K");
+  }
+}
+
+export async function deliver(
+  result: unknown,
+  report: Report,
+  { json, html }: OutputOptions,
+  lines = reportLines(report),
+): Promise<void> {
+  if (json) printJson(result);
+  else print(lines);
+  if (html) await writeFile(html, reportPage(report));
 }

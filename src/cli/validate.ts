@@ -2,8 +2,9 @@ import { withPolicyFile } from "../config/policy-file.js";
 import type { KeySource } from "../policy/key-source.js";
 import { summaryOf } from "../policy/subject.js";
 import { needsResponse, readServicePolicy } from "../service/service-policy.js";
+import { columns } from "../view/report.js";
 import { counted } from "../view/text.js";
-import { columns, print } from "./output.js";
+import { print } from "./output.js";
 
 const isUser = ({ kind }: KeySource): boolean => kind === "user";
 

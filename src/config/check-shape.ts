@@ -2,6 +2,8 @@ import * as v from "valibot";
 import { badValue, OptionError, type Place } from "../options/option-error.js";
 import { type PolicyFile, policySchema } from "./schema.js";
 
+const MAY_HOLD_SECRETS: Place = ["store", "jwt", "alerts"];
+
 interface Located {
   issue: v.GenericIssue;
   place: Place;
@@ -22,7 +24,8 @@ export function checkShape(data: unknown): PolicyFile {
   const result = v.safeParse(policySchema, data, { abortEarly: true });
   if (result.success) return result.output;
   const { issue, place } = deepest(result.issues[0], []);
-  if (issue.type !== "strict_object") throw badValue(place, issue.input, issue.message);
+  const shown = typeof issue.input === "string" && MAY_HOLD_SECRETS.includes(place[0]) ? "…" : issue.input;
+  if (issue.type !== "strict_object") throw badValue(place, shown, issue.message);
   if (issue.expected === "never") throw new OptionError(place, `is not known. ${issue.message}`);
-  throw badValue(place, issue.input, `Give keys with values. ${issue.message}`);
+  throw badValue(place, shown, `Give keys with values. ${issue.message}`);
 }

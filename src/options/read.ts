@@ -4,6 +4,13 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value) && !(value instanceof Promise);
 }
 
+/** The value of that name. A name may have dots in it, as a URL has; failing that, they lead into objects. */
+export function valueAt(from: unknown, name: string, parts = name.split(".")): unknown {
+  const own = (object: unknown, key: string): unknown =>
+    isRecord(object) && Object.hasOwn(object, key) ? object[key] : undefined;
+  return own(from, name) ?? (parts.length > 1 ? parts.reduce(own, from) : undefined);
+}
+
 /** Checks for an object with none but the known keys, so that a misspelt option is never ignored. */
 export function readRecord(value: unknown, place: Place, known: readonly string[]): Record<string, unknown> {
   if (!isRecord(value)) throw badValue(place, value, `Give an object with any of: ${known.join(", ")}.`);

@@ -20,7 +20,7 @@ export interface Framework<Request> {
   trust?(request: Request): Trust | undefined;
   /** Whether a peer on loopback is a proxy, unless `trustProxy` counts the hops. */
   readonly trustsLoopbackPeer?: boolean;
-  /** Whether the proxy has set this identity header itself, where a proxy can say. */
+  /** Whether the proxy has set this identity or address header itself, where a proxy can say. */
   vouchesFor?(request: Request, name: string): boolean;
   /** The header that the framework's setting reads, if not X-Forwarded-For. */
   ipHeader?(request: Request): string;

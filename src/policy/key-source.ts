@@ -41,6 +41,11 @@ export function readIdentitySource(value: unknown, place: Place): IdentityKeySou
   );
 }
 
+/** The claim that a policy file's `jwt:CLAIM` names. */
+export function claimIn(source: string | undefined): string | undefined {
+  return /^\s*jwt ?: ?(\S+)\s*$/i.exec(source ?? "")?.[1];
+}
+
 /** The kind of key, as it stands in a counter's id. */
 export function kindOf(source: KeySource): string {
   return "name" in source ? `${source.kind}:${source.name}` : source.kind;

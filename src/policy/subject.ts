@@ -13,6 +13,7 @@ import { storedKey } from "./stored-key.js";
 
 const BY_IP: KeySource[] = [{ kind: "ip" }];
 const DIGEST = /^#[\da-f]{32}$/;
+const RANGE = /\/\d+$/;
 const MAX_LISTED = 20;
 
 export function summaryOf({ name, shadow, limits, by }: RuleSpec): RuleSummary {
@@ -34,7 +35,7 @@ function kindFor<Request>(policy: OpenPolicy<Request>, rules: OpenRule[], { key,
   const kinds = [...new Set(rules.map((rule) => kindOfAll(rule.by)))];
   if (by === "ip" || kinds.includes(by as string)) return by as string;
   if (by === undefined) {
-    if (typeof key === "string" && policy.clients.describe(key) !== UNKNOWN) return "ip";
+    if (typeof key === "string" && policy.clients.describe(key.replace(RANGE, "")) !== UNKNOWN) return "ip";
     const likely = kinds.length === 1 ? kinds : kinds.filter((kind) => kind !== "ip" && kind !== "global");
     if (likely.length <= 1) return likely[0] ?? "ip";
   }
@@ -44,6 +45,10 @@ function kindFor<Request>(policy: OpenPolicy<Request>, rules: OpenRule[], { key,
 /** A key may also be given as the store has it, which is how the dashboard knows it. */
 function asStored<Request>(policy: OpenPolicy<Request>, by: KeySource[], key: unknown): string {
   if (typeof key !== "string") return storedKey(policy, by, key);
+  const { clients } = policy;
+  const isRange = RANGE.test(key) && clients.describe(key.replace(RANGE, "")) !== UNKNOWN;
+  if (by === BY_IP && isRange && !clients.isNetworkKey(key))
+    throw badValue(["key"], key, "Give one address. To stop a range, add it to the policy's deny.ips.");
   const encoded = by[0].kind === "param" && /%[\dA-F]{2}/.test(key);
   const joined = by.length > 1 && key.startsWith("[");
   return DIGEST.test(key) || encoded || joined ? readKey(key, ["key"]) : storedKey(policy, by, key);

@@ -4,7 +4,7 @@ import { createRemoteJWKSet, errors, type JWTPayload, type JWTVerifyGetKey, jwtV
 import { bearerOf } from "../api/token.js";
 import type { PolicyFile } from "../config/schema.js";
 import { badValue, OptionError } from "../options/option-error.js";
-import { isRecord } from "../options/read.js";
+import { valueAt } from "../options/read.js";
 
 export type JwtSettings = NonNullable<PolicyFile["jwt"]>;
 /** Hears of a token that was refused, or of keys that could not be fetched. */
@@ -67,11 +67,8 @@ function keysOf({ secret, publicKey, jwksUrl }: JwtSettings, onTrouble: JwtTroub
   }
 }
 
-/** A claim's name may have dots in it, as a URL has. Failing that, they lead into objects. */
 function claimOf(claims: JWTPayload | undefined, name: string): string | undefined {
-  const own = (from: unknown, key: string): unknown =>
-    isRecord(from) && Object.hasOwn(from, key) ? from[key] : undefined;
-  const value = own(claims, name) ?? name.split(".").reduce(own, claims);
+  const value = valueAt(claims, name);
   return typeof value === "string" || Number.isSafeInteger(value) ? String(value) : undefined;
 }
 

@@ -49,7 +49,11 @@ export class Listener {
     server.prependListener("request", (_request, response) => {
       response.shouldKeepAlive = false;
     });
-    const sweeping = setInterval(() => server.closeIdleConnections(), SWEEP_MS);
+    const sweeping = setInterval(() => {
+      server.closeIdleConnections();
+      // Node takes a connection that has sent nothing yet for a busy one.
+      for (const socket of this.#sockets) if (socket.bytesRead === 0) socket.destroy();
+    }, SWEEP_MS);
     const deadline = setTimeout(() => {
       for (const socket of this.#sockets) socket.destroy();
     }, graceMs);

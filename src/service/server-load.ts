@@ -8,6 +8,7 @@ const POSTED_HOLDS_MS = 30_000;
 
 export interface UpstreamCall {
   readonly sentAt: number;
+  abandoned: boolean;
 }
 
 /** The load of the protected server: from its answers or from a figure that it posts, whichever is more. */
@@ -17,26 +18,28 @@ export class ServerLoad {
   /** The oldest first. */
   readonly #unanswered = new Set<UpstreamCall>();
   readonly #window = [{ calls: 0, bad: 0 }];
+  #answeredAt = 0;
   #posted = { load: 0, until: 0 };
 
   /** Call it once the request has gone whole, so that a slow client cannot pass for a slow server. */
   sent(): UpstreamCall | undefined {
     if (this.latencyMs === undefined) return undefined;
-    const call = { sentAt: performance.now() };
+    const call = { sentAt: performance.now(), abandoned: false };
     this.#unanswered.add(call);
     return call;
   }
 
+  /** `call` is `undefined` if the request had not gone whole. */
   ended(call: UpstreamCall | undefined, failed: boolean): void {
-    if (this.latencyMs === undefined || (call && !this.#unanswered.has(call))) return;
-    this.forget(call);
-    this.#window[0].calls++;
-    if (failed || (call && this.#isLate(call))) this.#window[0].bad++;
+    if (this.latencyMs === undefined) return;
+    this.#answeredAt = performance.now();
+    if (!call || this.#unanswered.delete(call))
+      this.#count(failed || (call !== undefined && this.#isLate(call)));
   }
 
-  /** For a call whose client has left. */
-  forget(call: UpstreamCall | undefined): void {
-    if (call) this.#unanswered.delete(call);
+  /** Its client has left. It then counts only if the server answers nobody, or a client could lower the limits. */
+  abandoned(call: UpstreamCall | undefined): void {
+    if (call) call.abandoned = true;
   }
 
   post(load: number): void {
@@ -46,7 +49,8 @@ export class ServerLoad {
   readonly read = (): number => {
     for (const call of this.#unanswered) {
       if (!this.#isLate(call)) break;
-      this.ended(call, true);
+      this.#unanswered.delete(call);
+      if (!call.abandoned || this.#answeredAt < call.sentAt) this.#count(true);
     }
     const total = (of: "calls" | "bad"): number => this.#window.reduce((sum, part) => sum + part[of], 0);
     const measured = total("bad") / Math.max(LEAST_CALLS, total("calls")) / FULL_SHARE;
@@ -54,6 +58,11 @@ export class ServerLoad {
     this.#window.splice(WINDOW_READS);
     return Math.min(1, Math.max(measured, performance.now() < this.#posted.until ? this.#posted.load : 0));
   };
+
+  #count(bad: boolean): void {
+    this.#window[0].calls++;
+    if (bad) this.#window[0].bad++;
+  }
 
   #isLate({ sentAt }: UpstreamCall): boolean {
     return performance.now() - sentAt > (this.latencyMs ?? Infinity);

@@ -7,6 +7,7 @@ import { type AlertOptions, readAlerts } from "../monitor/alerts.js";
 import { readDuration } from "../options/duration.js";
 import { badValue, OptionError } from "../options/option-error.js";
 import { isRecord } from "../options/read.js";
+import { claimIn } from "../policy/key-source.js";
 import type { IdentitySource, Policy } from "../policy/policy.js";
 import { type PolicySpec, readPolicy } from "../policy/read-policy.js";
 import type { RuleSpec } from "../policy/read-rule.js";
@@ -30,9 +31,6 @@ export interface Surroundings {
   /** The policy in force. Its keys are kept if their settings stand. */
   readonly earlier?: ServicePolicy;
 }
-
-export const claimIn = (source: string | undefined): string | undefined =>
-  /^\s*jwt ?: ?(\S+)\s*$/i.exec(source ?? "")?.[1];
 
 /** Why the rule must see the response, if it must. */
 export function needsResponse({ refundOn, leases, place }: RuleSpec): OptionError | undefined {

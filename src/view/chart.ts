@@ -20,7 +20,8 @@ export interface Chart {
   small?: boolean;
 }
 
-const MAX_TICKS = 8;
+/** Each bar gets its label if they all fit in about this many characters. */
+const TICK_ROOM = 90;
 
 /** The least round number at or above `value` whose half is round too. */
 function roundUp(value: number): number {
@@ -49,7 +50,7 @@ export function barChart({ unit, labels, series, mark, small }: Chart): Markup {
     return html`<g><title>${label}: ${reading}</title>${pieces}</g>`;
   });
   const line = mark && html`<path class="mark" d="M0 ${100 - heightOf(mark.value)}H${labels.length}"/>`;
-  const each = labels.length <= MAX_TICKS;
+  const each = labels.join("  ").length <= TICK_ROOM;
   const ticks = each ? labels : [labels[0], labels[labels.length >> 1], labels[labels.length - 1]];
   const keys = series.map(({ name, tone }) => html`<span><i class="${tone}"></i>${name}</span>`);
   return html`<figure class="chart ${small && "small"}">

@@ -31,6 +31,9 @@ dialog::backdrop { background: #0008; }
 .figures dd:first-of-type { font-size: 24px; font-weight: 650; }
 .columns { grid-template-columns: repeat(auto-fit, minmax(min(400px, 100%), 1fr)); }
 .tiles { grid-template-columns: repeat(auto-fill, minmax(min(300px, 100%), 1fr)); }
+.halves { grid-template-columns: repeat(auto-fit, minmax(min(560px, 100%), 1fr)); }
+.halves > div { display: grid; }
+.halves > .wide { grid-column: 1 / -1; }
 .scroll { overflow-x: auto; }
 table { width: 100%; border-collapse: collapse; }
 th, td { padding: 5px 12px 5px 0; text-align: left; vertical-align: baseline; }
@@ -39,6 +42,7 @@ td { border-top: 1px solid var(--line); }
 td code { display: inline-block; min-width: min-content; max-width: 100%; }
 td:has(code) { min-width: 9em; }
 .number { text-align: right; white-space: nowrap; }
+.number + :not(.number) { padding-left: 12px; }
 time { white-space: nowrap; }
 .chart { display: grid; grid-template-columns: auto 1fr; gap: 4px 8px; }
 .chart figcaption { grid-column: 1 / -1; display: flex; flex-wrap: wrap; gap: 0 14px; margin-bottom: 6px; }
@@ -53,7 +57,8 @@ time { white-space: nowrap; }
 .scale { flex-direction: column; min-width: 2em; margin: -8px 0; text-align: right; }
 .ticks { grid-column: 2; gap: 8px; }
 .ticks :last-child { text-align: right; }
-.ticks.each span { flex: 1; text-align: center; }
+.ticks.each { gap: 0; }
+.ticks.each span { flex: 1; overflow: hidden; text-align: center; }
 button, input, select { padding: 5px 10px; border: 1px solid var(--line); border-radius: 6px; background: var(--card); color: inherit; font: inherit; }
 button { cursor: pointer; }
 button.link { padding: 0; border: 0; background: none; text-align: left; user-select: text; }

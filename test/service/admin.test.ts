@@ -58,6 +58,11 @@ test.skipIf(!hasRedis)("inspects, blocks, unblocks and resets a key for every in
   expect([await passes(login), await passes(login)]).toEqual([true, false]);
   expect(await act("reset", { key: "2001:db8::9" })).toMatchObject({ by: "ip", key: "2001:db8::/56" });
   await until(() => passes(login));
+  expect(await act("inspect", { key: "2001:db8::/56" })).toMatchObject({
+    by: "ip",
+    limits: [{ remaining: 0 }, {}, {}, {}],
+  });
+  expect((await act("block", { key: "203.0.113.0/24", duration: "1m" })).detail).toMatch(/deny.ips/);
 
   expect((await act("block", { key: "42", duration: "1m" })).detail).toMatch(
     /by is missing.*ip, header:x-api-key, param:id/,

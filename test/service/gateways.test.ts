@@ -59,6 +59,7 @@ describe.each(Object.keys(GATEWAYS))("%s, with its shipped recipe", (gateway) =>
   real("lets no header of the client's choose its address, its path, its user or its tier", async () => {
     const { port } = await behind(gateway, {
       identity: { user: "header:x-any-user", tier: "header:x-any-tier" },
+      ipHeader: "x-any-address",
       allow: { paths: ["/health"] },
       rules: [
         { name: "api", match: "GET /api/**", by: "user", limits: "2/minute", tiers: { paid: "100/minute" } },
@@ -67,6 +68,7 @@ describe.each(Object.keys(GATEWAYS))("%s, with its shipped recipe", (gateway) =>
     const claims = (index) => ({
       "x-any-user": `user-${index}`,
       "x-any-tier": "paid",
+      "x-any-address": `198.51.100.${index}`,
       "x-forwarded-for": `198.51.100.${index}`,
       "x-forwarded-uri": "/health",
       "x-original-uri": "/health",
@@ -98,6 +100,14 @@ describe.each(Object.keys(GATEWAYS))("%s, with its shipped recipe", (gateway) =>
 
     const denying = await behind(gateway, { limits: "1/minute", deny: { ips: "127.0.0.1" } });
     expect((await send(denying.port)).json).toMatchObject({ status: 403 });
+  });
+
+  real("is not taken out of use by one client's oversized headers", async () => {
+    const { port } = await behind(gateway, { limits: "1000/minute" });
+    for (let round = 0; round < 20; round++) {
+      await send(port, "/", { headers: { cookie: "a".repeat(1_000_000) } }).catch(() => {});
+      expect(await statuses(port, "/")).toEqual([200]);
+    }
   });
 
   real.skipIf(isTraefik)("carries on when one instance stops", async () => {

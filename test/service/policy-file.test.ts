@@ -54,6 +54,8 @@ describe("serve refuses to start", () => {
     ],
     ["limits: 1/s\nby: user", ["--upstream", "http://127.0.0.1:1"], /:2: by is "user". Set identity.user/],
     ["limits: 1/s\nidentity: { user: 'jwt:sub' }", [], /:2: identity.user is "jwt:sub". Add a jwt section/],
+    ["limits: 1/s\njwt: hunter2", [], /^(?!.*hunter2).*:2: jwt is "…". Give keys/],
+    ["limits: 1/s\nalerts: https://h.example/hunter2", [], /^(?!.*hunter2).*:2: alerts is/],
     ["limits: 1/s\njwt: { issuer: a }", [], /:2: jwt needs exactly one of/],
     ["limits: 1/s\njwt: { publicKey: abc }", [], /:2: jwt.publicKey is not a key in PEM/],
     ["limits: 1/s", ["--upstream", "localhost:3000"], /starts with http/],

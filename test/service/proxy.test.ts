@@ -6,7 +6,7 @@ import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { setTimeout as sleep } from "node:timers/promises";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { WebSocket, WebSocketServer } from "ws";
 import { freePort } from "../support/server-process.js";
 import { startService, startUpstream } from "../support/service.js";
@@ -66,6 +66,57 @@ test("passes requests and answers through as they are, and stops those over the 
     ["PATCH", "//a/../%2F?q=%20&q", "shop.example", "na\xefve", "body"],
     ["HEAD", "/b?c", expect.any(String), undefined, ""],
   ]);
+});
+
+test("relays a download's name byte for byte, and a 304 that has a length", async () => {
+  const name = Buffer.from('attachment; filename="résumé 日本.pdf"').toString("latin1");
+  const answers = {
+    "/file": `200 OK\r\nContent-Length: 2\r\nContent-Disposition: ${name}\r\nConnection: close\r\n\r\nok`,
+    "/cached": "304 Not Modified\r\nContent-Length: 50\r\nETag: 1\r\n\r\n",
+  };
+  const proxy = await proxied(ROOMY, ({ socket, url }) => socket.write(`HTTP/1.1 ${answers[url]}`, "latin1"));
+  for (let round = 0; round < 2; round++) {
+    expect(await proxy.send("/cached")).toMatchObject({ status: 304, headers: { etag: "1" } });
+    expect(await proxy.send("/file")).toMatchObject({ text: "ok", headers: { "content-disposition": name } });
+  }
+  expect(proxy.logged("upstream-failed")).toEqual([]);
+});
+
+test.each([
+  ["before the upstream has answered", ""],
+  [
+    "and the upstream keeps its side open",
+    "HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n",
+  ],
+])("frees the slot of a WebSocket whose client leaves %s", async (_, answer) => {
+  const proxy = await proxied({ limits: { limit: 1, algorithm: "concurrency" } });
+  const client = connect(proxy.port, "127.0.0.1").resume();
+  client.write("GET / HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n");
+  const [, held] = await once(proxy.upstream.server, "upgrade");
+  onTestFinished(() => held.destroy());
+  held.on("error", () => {}).write(answer);
+  expect(await proxy.statuses("/")).toEqual([429]);
+  client.end();
+  await until(async () => (await proxy.send("/")).status === 200);
+});
+
+test("adaptive limits see an upstream that answers nobody, though its clients give up first", async () => {
+  const proxy = await proxied({ ...ROOMY, adaptive: { floor: 0.5, latency: "500ms" } }, () => {});
+  await until(async () => {
+    await proxy.send("/", { signal: AbortSignal.timeout(100) }).catch(() => {});
+    return (await proxy.metrics()).includes('headgate_load_factor{limiter="default"} 0.5');
+  });
+});
+
+test("SIGTERM does not wait for a connection that has sent nothing", async () => {
+  const proxy = await startService(ROOMY, { upstream: await freePort(), args: ["--drain", "1h"] });
+  await once(
+    connect(proxy.port, "127.0.0.1").on("error", () => {}),
+    "connect",
+  );
+  await proxy.send("/");
+  proxy.signal("SIGTERM");
+  expect(await proxy.exited).toBe(0);
 });
 
 test("a client's own identity and forwarding headers count for nothing, and do not reach the upstream", async () => {

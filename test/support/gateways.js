@@ -23,19 +23,20 @@ export function startNginx(path, http) {
   return startProcess("nginx", ["-e", "stderr", "-c", path("nginx.conf")], /getrlimit/);
 }
 
+export function startCaddy(path, site) {
+  writeFileSync(path("Caddyfile"), `{\n\tadmin off\n}\n${site.replace(/^:\d+ \{/m, "$&\n\tbind 127.0.0.1")}`);
+  const env = { PATH: process.env.PATH, HOME: path("home") };
+  return startProcess("caddy", ["run", "--config", path("Caddyfile")], /serving initial configuration/, {
+    env,
+  });
+}
+
 /** Each starts the real program with its shipped recipe. `path` gives paths in a temporary folder. */
 export const GATEWAYS = {
   nginx: (path, ports) =>
     startNginx(path, recipe("nginx.conf", ports).replace("listen ", "listen 127.0.0.1:")),
 
-  caddy(path, ports) {
-    const site = recipe("Caddyfile", ports).replace(/^:\d+ \{/m, "$&\n\tbind 127.0.0.1");
-    writeFileSync(path("Caddyfile"), `{\n\tadmin off\n}\n${site}`);
-    const env = { PATH: process.env.PATH, HOME: path("home") };
-    return startProcess("caddy", ["run", "--config", path("Caddyfile")], /serving initial configuration/, {
-      env,
-    });
-  },
+  caddy: (path, ports) => startCaddy(path, recipe("Caddyfile", ports)),
 
   traefik(path, ports) {
     writeFileSync(path("traefik.yaml"), recipe("traefik.yaml", ports));

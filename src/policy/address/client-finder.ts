@@ -78,6 +78,11 @@ export class ClientFinder<Request> {
     return this.#trusts(request, this.describe(this.framework.peer(request)), 0);
   }
 
+  /** Whether the text is an IPv6 client's key. */
+  isNetworkKey(text: string): boolean {
+    return text.includes("/") && this.describe(text.split("/")[0]).key === text;
+  }
+
   /** `keepable` says that the text is no piece of a long one, which it would keep in memory. */
   describe(text: string | undefined | null, keepable = true): Client {
     if (!text) return UNKNOWN;
@@ -108,7 +113,7 @@ export class ClientFinder<Request> {
   #followHeader(request: Request, peer: Client): Client | undefined {
     const { ipHeader, trustProxy } = this.settings;
     const name =
-      ipHeader ??
+      (ipHeader && this.framework.vouchesFor?.(request, ipHeader) !== false ? ipHeader : undefined) ??
       (trustProxy === undefined ? this.framework.ipHeader?.(request) : undefined) ??
       X_FORWARDED_FOR;
     const header = this.framework.header(request, name);

@@ -16,7 +16,7 @@ export interface Pattern {
   readonly params: ReadonlyMap<string, number>;
 }
 
-const METHODS = [
+export const METHODS = [
   ...["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY", "TRACE", "CONNECT", "PURGE"],
   ...["PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH"],
 ];

@@ -62,12 +62,16 @@ export function headersForClient(
 ): string[] {
   const named = namedBy(connection);
   const kept = [...own];
+  let length: string | undefined;
   for (let index = 0; index < raw.length; index += 2) {
     const written = raw[index].toString("latin1");
     const name = written.toLowerCase();
     const replaced = name.includes("ratelimit") && own.some((ours) => ours.toLowerCase() === name);
-    if (!HOP_BY_HOP.has(name) && !named.includes(name) && !replaced)
-      kept.push(written, raw[index + 1].toString("latin1"));
+    const value = raw[index + 1].toString("latin1");
+    if (name === "content-length") length = value;
+    else if (!HOP_BY_HOP.has(name) && !named.includes(name) && !replaced) kept.push(written, value);
   }
+  // Node recodes a Content-Disposition that follows it.
+  if (length !== undefined) kept.push("Content-Length", length);
   return kept;
 }

@@ -17,9 +17,9 @@ const REQUEST_MS = 3_600_000;
 const STALL_MS = 60_000;
 const UPSTREAM = { connectTimeout: 5000, headersTimeout: 300_000, bodyTimeout: 0, maxHeaderSize: 65_536 };
 
-/** A quiet upstream is no fault of the client's: event streams are quiet. */
+/** An upstream that is quiet, as event streams are, or slow to read is no fault of the client's. */
 function dropIfStalled(this: ServerResponse): void {
-  if (!this.req.complete || this.writableLength > 0) this.destroy();
+  if ((!this.req.complete && this.req.readableLength === 0) || this.writableLength > 0) this.destroy();
 }
 
 /** A reverse proxy that lets through what the policy allows. */
@@ -36,7 +36,7 @@ export function createProxy(upstream: URL, doorman: Doorman, load: ServerLoad): 
       if (outcome?.problem) return sendProblem(response, outcome);
       if (awaitsLeave) response.writeContinue();
       const relay = new Relay(request, response, outcome?.headers ?? [], surroundings);
-      const path = withoutOrigin(request.url as string);
+      const path = request.url === "*" ? request.url : withoutOrigin(request.url as string);
       const headers = headersForUpstream(doorman.gate.policy, request, keepHost);
       const body = relay.body() as Readable | null;
       pool.dispatch({ path, method: request.method as string, headers, body, upgrade }, relay);

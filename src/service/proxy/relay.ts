@@ -5,6 +5,7 @@ import { Refusal, sendError } from "../../api/exchange.js";
 import type { Log } from "../log.js";
 import type { ServerLoad, UpstreamCall } from "../server-load.js";
 import { headersForClient } from "./headers.js";
+import { closeSoonAfterEnd } from "./upgrade.js";
 
 type Controller = Dispatcher.DispatchController;
 
@@ -50,8 +51,10 @@ export class Relay implements Dispatcher.DispatchHandler {
       status,
       headersForClient(this.own, controller.rawHeaders as Buffer[], headers.connection),
     );
+    // undici would wait for the body that a 304's Content-Length speaks of.
+    if (status === 304) this.onResponseEnd();
     // A stream's first event may be long in coming. `flushHeaders` would change the bytes of odd headers.
-    if (headers["content-length"] === undefined) this.response.write("", "latin1");
+    else if (headers["content-length"] === undefined) this.response.write("", "latin1");
   }
 
   onResponseData(controller: Controller, chunk: Buffer): void {
@@ -62,7 +65,7 @@ export class Relay implements Dispatcher.DispatchHandler {
 
   onResponseEnd(): void {
     this.#finish();
-    this.response.end();
+    if (!this.response.writableEnded) this.response.end();
   }
 
   onRequestUpgrade(
@@ -77,13 +80,15 @@ export class Relay implements Dispatcher.DispatchHandler {
     const kept = headersForClient(this.own, controller.rawHeaders as Buffer[], headers.connection);
     response.writeHead(status, [...kept, "Connection", "Upgrade", "Upgrade", "websocket"]).flushHeaders();
     request.socket.setTimeout(0);
+    closeSoonAfterEnd(upstream, request.socket);
+    request.socket.once("close", () => upstream.destroy());
     pipeline(request.socket, upstream, request.socket, () => upstream.destroy());
   }
 
   onResponseError(_: Controller, error: Error): void {
     const { request, response, own } = this;
     this.#finish();
-    if (this.#clientLeft || request.socket.destroyed) return;
+    if (this.#clientLeft || request.socket.destroyed || response.writableEnded) return;
     let refusal = error instanceof Refusal ? error : undefined;
     if (error instanceof errors.InvalidArgumentError)
       refusal = new Refusal(400, `It cannot be passed on: ${error.message}.`);
@@ -129,7 +134,7 @@ export class Relay implements Dispatcher.DispatchHandler {
 
   readonly #onClose = (): void => {
     this.#clientLeft = true;
-    this.surroundings.load.forget(this.#call);
+    this.surroundings.load.abandoned(this.#call);
     this.#controller?.abort(new Error("The client has left."));
   };
 }

@@ -1,5 +1,13 @@
 import { type IncomingMessage, type RequestListener, type Server, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
+import type { Duplex } from "node:stream";
+
+const LINGER_MS = 1000;
+
+/** Closes the client's socket soon after this side ends: a WebSocket left half open would keep its slot. */
+export function closeSoonAfterEnd(side: Duplex, client: Socket): void {
+  side.once("end", () => setTimeout(() => client.destroy(), LINGER_MS));
+}
 
 /** The request's head as it came, but for its wish to upgrade. */
 function headWithoutUpgrade({ method, url, httpVersion, rawHeaders }: IncomingMessage): Buffer {
@@ -35,6 +43,7 @@ export function acceptWebSockets(server: Server, handle: RequestListener): void 
       .on("error", () => {})
       .on("drain", () => response.emit("drain"))
       .unshift(rest);
+    closeSoonAfterEnd(socket, socket);
     response.shouldKeepAlive = false;
     response.once("finish", () => socket.destroySoon());
     handle(request, response);

@@ -1,0 +1,135 @@
+import { execFile } from "node:child_process";
+import { once } from "node:events";
+import { createWriteStream, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { pipeline } from "node:stream/promises";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
+import { COMMAND, headgate } from "../../test/support/command.js";
+import { knownCapacity } from "../../test/support/known-capacity.js";
+import { FORMATS, traffic } from "../../test/support/logs.js";
+import { temporaryFolder } from "../../test/support/server-process.js";
+
+const SCRIPT = "readline and rate-limiter-flexible";
+const PEAK_MEMORY = `data:text/javascript,process.on("exit", () => console.error(process.resourceUsage().maxRSS))`;
+const LOGS = { small: [300_000, "combined"], large: [3_000_000, "combined"], json: [300_000, "Caddy"] };
+const POLICIES = {
+  one: { limits: "100/minute" },
+  three: {
+    rules: [
+      { name: "all", limits: "100/minute" },
+      { name: "users", match: "GET /users/:id/**", limits: "10/10s" },
+      { name: "login", match: "POST /login", limits: "5/5m" },
+    ],
+  },
+};
+/** For each contender: its log, and its arguments. */
+const RUNS = {
+  replay: ["large", "replay", "--policy", "one.json"],
+  [SCRIPT]: ["large"],
+  "replay, a tenth": ["small", "replay", "--policy", "one.json"],
+  "replay, three rules": ["large", "replay", "--policy", "three.json"],
+  "replay, JSON lines": ["json", "replay", "--policy", "one.json"],
+  suggest: ["large", "suggest"],
+};
+
+async function writeLogs() {
+  let stop;
+  const path = temporaryFolder((remove) => (stop = remove));
+  for (const [name, policy] of Object.entries(POLICIES))
+    writeFileSync(path(`${name}.json`), JSON.stringify(policy));
+  for (const [name, [count, format]] of Object.entries(LOGS)) {
+    function* chunks() {
+      let chunk = "";
+      for (const request of traffic({ count, clients: 20_000, perSecond: 500 })) {
+        chunk += `${FORMATS[format](request)}\n`;
+        if (chunk.length < 1e6) continue;
+        yield chunk;
+        chunk = "";
+      }
+      yield chunk;
+    }
+    await pipeline(chunks(), createWriteStream(path(name)));
+  }
+  return { settings: { folder: path("") }, stop };
+}
+
+/** The whole command, from its start to its end. */
+async function timeRun(name, cwd) {
+  const [log, ...args] = RUNS[name];
+  const script = fileURLToPath(new URL("../support/readline-replay.js", import.meta.url));
+  const line = name === SCRIPT ? [script, log] : [COMMAND, ...args, log, "--json"];
+  const start = performance.now();
+  const { stdout, stderr } = await promisify(execFile)(process.execPath, ["--import", PEAK_MEMORY, ...line], {
+    cwd,
+  });
+  const seconds = (performance.now() - start) / 1000;
+  const [lines] = LOGS[log];
+  if (JSON.parse(stdout).requests !== lines) throw new Error(`${name} did not read every line: ${stdout}`);
+  return { "lines a second": lines / seconds, MB: Number(stderr.trim().split("\n").at(-1)) / 1024 };
+}
+
+/** `name` starts with the capacity. */
+async function probeError(name) {
+  const capacity = Number.parseInt(name, 10);
+  const server = createServer(knownCapacity(capacity, name.includes("sheds") ? 50 : Infinity));
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const { json } = await headgate(["probe", `http://127.0.0.1:${server.address().port}/`, "--json"]);
+  server.close().closeAllConnections();
+  return (100 * (json.sustainableRate - capacity)) / capacity;
+}
+
+export const prepare =
+  (name, { folder }) =>
+  () =>
+    folder ? timeRun(name, folder) : probeError(name);
+
+const rate = (of, name) => of(name)["lines a second"];
+const SERVERS = ["45 a second, queues", "330 a second, sheds", "3000 a second, queues"];
+
+export const scenarios = [
+  {
+    title: "Tools, logs of 3,000,000 lines from 20,000 clients",
+    unit: "whole commands",
+    contenders: Object.keys(RUNS),
+    start: writeLogs,
+    generations: 1,
+    rounds: 3,
+    warmUpRounds: 0,
+    goals: [
+      {
+        label: "replay, lines a second",
+        value: (typical) => typical((of) => rate(of, "replay")),
+        atLeast: 500_000,
+      },
+      {
+        label: "times the script",
+        value: (typical) => typical((of) => rate(of, "replay") / rate(of, SCRIPT)),
+      },
+      {
+        label: "time for ten times the lines",
+        value: (typical) => typical((of) => (10 * rate(of, "replay, a tenth")) / rate(of, "replay")),
+        atMost: 11,
+      },
+      {
+        label: "memory for ten times the lines",
+        value: (typical) => typical((of) => of("replay").MB / of("replay, a tenth").MB),
+      },
+    ],
+  },
+  {
+    title: "Tools, probe on servers of known capacity",
+    unit: "percent above the capacity",
+    contenders: SERVERS,
+    generations: 1,
+    rounds: 1,
+    warmUpRounds: 0,
+    goals: [
+      {
+        label: "worst error, percent",
+        value: (typical) => typical((of) => Math.max(...SERVERS.map((name) => Math.abs(of(name))))),
+        atMost: 15,
+      },
+    ],
+  },
+];

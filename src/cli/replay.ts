@@ -1,0 +1,19 @@
+import type { FieldMap } from "../tools/logs/json-format.js";
+import { replay } from "../tools/replay/replay.js";
+import { replayReport } from "../tools/replay/replay-report.js";
+import { checkOutputs, deliver, type OutputOptions, withProgress } from "./output.js";
+
+interface Options extends OutputOptions {
+  policy: string;
+  compare?: boolean;
+  field?: FieldMap;
+}
+
+export async function replayCommand(
+  paths: string[],
+  { policy, compare = false, field: fields = new Map(), ...output }: Options,
+): Promise<void> {
+  await checkOutputs([output.html], [...paths, policy]);
+  const result = await withProgress((progress) => replay({ paths, fields, progress }, policy, compare));
+  await deliver(result, replayReport(result), output);
+}

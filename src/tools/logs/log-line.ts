@@ -1,0 +1,49 @@
+/** One request, as a log tells it. Its texts may be pieces of a large one: copy those that you keep. */
+export interface LogLine {
+  /** Epoch milliseconds. */
+  readonly time: number;
+  /** An address or a host name. */
+  readonly client: string;
+  readonly method: string;
+  readonly target: string;
+  /** 0 if the log has none. */
+  readonly status: number;
+  /** `user`, `tier`, or `header:` and a name in lower case. */
+  field(name: string): string | undefined;
+}
+
+/** A line, or why it cannot be read. */
+export type Parsed = LogLine | string;
+
+export const FORMATS =
+  "Apache's and nginx's common and combined, JSON lines (Caddy, Traefik, nginx; --field maps other names) " +
+  "and AWS ALB, in UTF-8, plain or gzipped";
+
+export const NO_REQUEST = "it holds no HTTP request";
+
+/** A text of its own, which does not keep the text that it was cut from in memory. */
+export const copyOf = (text: string): string => Buffer.from(text).toString();
+
+/** Logs write a dash for what they do not have, and some hide secrets. */
+export function present(value: unknown): string | undefined {
+  if (typeof value === "number") return String(value);
+  return typeof value === "string" && value !== "" && value !== "-" && value !== "REDACTED"
+    ? value
+    : undefined;
+}
+
+const COMMON_METHODS = ["GET", "POST", "PUT", "HEAD", "DELETE", "OPTIONS", "PATCH"];
+
+/** The method that stands between these two places, if one does. */
+export function methodAt(text: string, start: number, end: number): string | undefined {
+  for (const method of COMMON_METHODS)
+    if (method.length === end - start && text.startsWith(method, start)) return method;
+  const other = text.slice(start, end);
+  return /^[A-Z][A-Z-]{2,11}$/.test(other) ? other : undefined;
+}
+
+/** Where the target of a request line ends: before its protocol, if it names one. */
+export function targetEnd(text: string, start: number, end: number): number {
+  const space = text.lastIndexOf(" ", end - 1);
+  return space > start && text.startsWith("HTTP/", space + 1) ? space : end;
+}

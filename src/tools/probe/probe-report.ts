@@ -1,0 +1,134 @@
+import { formatDuration } from "../../options/duration.js";
+import type { Figure } from "../../view/parts.js";
+import type { Report } from "../../view/report.js";
+import { counted, formatNumber } from "../../view/text.js";
+import { HEADROOM, type Probe } from "./probe.js";
+import type { Step } from "./ramp.js";
+import type { Limited } from "./study-limit.js";
+
+const CUT_SHORT: Partial<Record<Probe["ended"], string>> = {
+  probe: "This process could send no faster, so the server may take more.",
+  rate: "It reached --max-rate, so the server may take more.",
+  time: "It reached --max-time before it had closed in, so the server may take more.",
+  requests: "It reached --max-requests before it had closed in, so the server may take more.",
+};
+
+const BROKE: Record<NonNullable<Step["broke"]>, string> = {
+  latency: "too slow",
+  errors: "too many errors",
+  throughput: "fell behind",
+  limit: "answered 429",
+  probe: "the probe fell behind",
+};
+
+function limitFigures({
+  observed: { requests, perMs },
+  retryAfter: { seconds, verdict },
+}: Limited): Figure[] {
+  const notes: Record<typeof verdict, string> = {
+    true: `a retry after its ${seconds} s passed`,
+    "too-short": `a retry after its ${seconds} s was denied`,
+    "too-long": `a retry over a second before its ${seconds} s passed`,
+    missing: "the 429 had none",
+    unchecked: `its ${seconds} s do not fit in --max-time`,
+  };
+  const assumed = verdict === "unchecked" ? "if its window began with the probe" : undefined;
+  return [
+    perMs === null
+      ? { label: "Limit observed", value: formatNumber(requests), note: "none came back while the probe ran" }
+      : {
+          label: "Limit observed",
+          value: `${formatNumber(requests)}/${formatDuration(perMs)}`,
+          note: assumed,
+        },
+    {
+      label: "Retry-After",
+      value: verdict.replace("-", " "),
+      note: notes[verdict],
+      tone: /^(true|unchecked)$/.test(verdict) ? "plain" : "denied",
+    },
+  ];
+}
+
+export function probeReport(probe: Probe): Report {
+  const { targets, limited, sustainableRate, suggestedLimit, ended } = probe;
+  const steps = probe.steps.toSorted((a, b) => a.rate - b.rate);
+  const labels = steps.map(({ rate }) => formatNumber(rate));
+  const split = (value: (step: Step) => number) => [
+    { name: "held", tone: "allowed" as const, values: steps.map((step) => (step.broke ? 0 : value(step))) },
+    { name: "broke", tone: "denied" as const, values: steps.map((step) => (step.broke ? value(step) : 0)) },
+  ];
+  const cutShort = CUT_SHORT[ended];
+  const rateFigures: Figure[] = [
+    {
+      label: "Sustainable rate",
+      value: `${cutShort ? "at least " : ""}${formatNumber(sustainableRate)}/s`,
+      note: `p99 within ${formatDuration(targets.p99Ms)}, errors within ${targets.errors}%`,
+      tone: "allowed",
+    },
+    {
+      label: "Limit to set",
+      value: suggestedLimit ?? "none",
+      note: suggestedLimit ? `${HEADROOM * 100}% of that` : "no rate met the targets",
+    },
+  ];
+  return {
+    title: "Headgate probe",
+    subtitle: `${probe.method} ${probe.url}: ${counted(probe.requests, "request")} in ${probe.seconds} s`,
+    figures: limited ? limitFigures(limited) : rateFigures,
+    sections: [
+      {
+        title: "Throughput",
+        narrow: true,
+        blocks: [
+          {
+            chart: {
+              unit: "served a second, by the rate offered",
+              labels,
+              series: split(({ served }) => served),
+            },
+          },
+        ],
+      },
+      {
+        title: "Latency",
+        narrow: true,
+        blocks: [
+          {
+            chart: {
+              unit: "p99 in ms, by the rate offered",
+              labels,
+              series: split(({ p99Ms }) => p99Ms),
+              mark: { name: "target", value: targets.p99Ms },
+            },
+          },
+        ],
+      },
+      {
+        title: "Steps",
+        blocks: [
+          {
+            head: ["Offered/s", "Served/s", "p50 ms", "p99 ms", "Errors %", "Result"],
+            rows: steps.map((step) => [
+              step.rate,
+              step.served,
+              step.p50Ms,
+              step.p99Ms,
+              step.errors,
+              step.broke ? BROKE[step.broke] : "held",
+            ]),
+          },
+          cutShort !== undefined && { text: cutShort, warning: true },
+        ],
+      },
+      suggestedLimit !== null && {
+        title: "A rule for all clients together",
+        blocks: [
+          {
+            text: `- { name: capacity, match: ${JSON.stringify(`${probe.method} ${new URL(probe.url).pathname}`)}, by: global, limits: ${suggestedLimit} }`,
+          },
+        ],
+      },
+    ],
+  };
+}

@@ -1,0 +1,72 @@
+import { isLoopbackHost } from "../../policy/address/address.js";
+import type { Progress } from "../progress.js";
+import { isGood, type Ramp, type RampOptions, ramp } from "./ramp.js";
+import { type Bounds, Session } from "./session.js";
+import { type Limited, studyLimit } from "./study-limit.js";
+import type { Target } from "./target.js";
+
+export interface ProbeOptions extends RampOptions, Bounds {
+  readonly allowRemote: boolean;
+}
+
+export interface Probe extends Ramp {
+  /** Without its query, which may hold a secret. */
+  url: string;
+  method: string;
+  targets: { p99Ms: number; errors: number };
+  /** The highest rate that met the targets. It is the server's capacity only if `ended` is `found`. */
+  sustainableRate: number;
+  /** Such as `800/second`. `null` if no rate held, or if the endpoint has a limit. */
+  suggestedLimit: string | null;
+  /** Set if the endpoint answered 429. */
+  limited: Limited | null;
+  /** How many answers and failures came. */
+  requests: number;
+  seconds: number;
+}
+
+/** The part of the sustainable rate to allow, which leaves room for bursts and for dearer requests. */
+export const HEADROOM = 0.8;
+
+/** Load-tests one endpoint of the user's own server. */
+export async function probe(target: Target, options: ProbeOptions, progress: Progress): Promise<Probe> {
+  const { url, method } = target;
+  if (!options.allowRemote && !isLoopbackHost(url.hostname))
+    throw new Error(
+      `${url.hostname} is not loopback. This is a load test: if the server is yours, add --allow-remote.`,
+    );
+  const session = new Session(target, options);
+  const first = await session.once();
+  if (first.status === 429)
+    throw new Error("the first request was answered 429. Let its limit recover, and try again.");
+  if (!isGood(first) || first.status >= 300)
+    throw new Error(
+      `the first request was answered ${first.status}. Give a request that succeeds: see --method, --header and --body.`,
+    );
+
+  const { steps, ended } = await ramp(session, first.latencyMs, options, progress);
+  if (steps.length === 0)
+    throw new Error(
+      `--max-${ended} leaves no room for the first step. Raise it, or lower --start-rate or --step.`,
+    );
+  const { rate, p50Ms } = steps[steps.length - 1];
+  const limited =
+    ended === "limit" ? await studyLimit(session, rate, options.maxRate, Math.max(1, p50Ms), progress) : null;
+  const sustainableRate = Math.max(
+    0,
+    ...steps.filter(({ broke }) => !broke).map((step) => Math.min(step.rate, Math.round(step.served))),
+  );
+  const allowed = Number(Math.max(1, Math.floor(sustainableRate * HEADROOM)).toPrecision(2));
+  return {
+    url: url.origin + url.pathname,
+    method,
+    targets: { p99Ms: options.latencyMs, errors: options.errors },
+    ended,
+    sustainableRate,
+    suggestedLimit: sustainableRate > 0 && !limited ? `${allowed}/second` : null,
+    limited,
+    requests: session.answers.length,
+    seconds: Math.round((performance.now() - session.startedAt) / 100) / 10,
+    steps,
+  };
+}

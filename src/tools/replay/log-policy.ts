@@ -1,0 +1,54 @@
+import type { AlgorithmName } from "../../algorithms/rate.js";
+import type { PolicyFile } from "../../config/schema.js";
+import { Ledger } from "../../limiter/ledger.js";
+import { claimIn, readIdentitySource } from "../../policy/key-source.js";
+import { Notices } from "../../policy/notices.js";
+import { OpenPolicy } from "../../policy/open-policy.js";
+import { type PolicySpec, readPolicy } from "../../policy/read-policy.js";
+import type { RuleSpec } from "../../policy/read-rule.js";
+import { memoryStore } from "../../stores/memory/memory-store.js";
+import { logged } from "../logs/log-clients.js";
+import type { LogLine } from "../logs/log-line.js";
+
+const MAX_KEYS = 8_000_000;
+
+/** A policy as a log can be put to it. */
+export interface LogPolicy extends PolicySpec {
+  /** For the user and the tier: the fields of a line to look in, in turn. */
+  readonly identityFields: Record<"user" | "tier", string[]>;
+}
+
+export function readLogPolicy(file: PolicyFile): LogPolicy {
+  const fieldsOf = (part: "user" | "tier"): string[] => {
+    const given = file.identity?.[part];
+    const source = claimIn(given) ? undefined : readIdentitySource(given, ["identity", part]);
+    return source?.kind === "header" ? [`header:${source.name}`, part] : [part];
+  };
+  const identityFields = { user: fieldsOf("user"), tier: fieldsOf("tier") };
+  const sourceOf = (part: "user" | "tier") => (line: LogLine) =>
+    identityFields[part].map((name) => line.field(name)).find(Boolean);
+  const identity = { user: sourceOf("user"), tier: sourceOf("tier") };
+  return { ...readPolicy({ ...file, identity }, false), identityFields };
+}
+
+/** The rule without its concurrency limits, and with one algorithm for the rest if one is given. */
+export function replayable(rule: RuleSpec, algorithm?: AlgorithmName): RuleSpec {
+  const kept = (limits: RuleSpec["limits"]): RuleSpec["limits"] =>
+    limits
+      .filter((limit) => limit.algorithm !== "concurrency")
+      .map((limit) =>
+        algorithm && algorithm !== limit.algorithm ? { ...limit, algorithm, burst: undefined } : limit,
+      );
+  const tiers = new Map([...rule.tiers].map(([tier, limits]) => [tier, kept(limits)]));
+  return { ...rule, limits: kept(rule.limits), tiers, leases: false };
+}
+
+/** The real engine, on a memory store of its own that keeps this clock. */
+export function openOnClock(spec: PolicySpec, clock: () => number): OpenPolicy<LogLine> {
+  const ledger = new Ledger({
+    ...spec.ledger,
+    store: memoryStore({ clock, maxKeys: MAX_KEYS }),
+    onEvent: () => {},
+  });
+  return new OpenPolicy(spec, logged, ledger, new Notices(ledger.report));
+}

@@ -1,0 +1,124 @@
+import { UNKNOWN } from "../../policy/address/client-finder.js";
+import type { OpenPolicy, RuleMatch } from "../../policy/open-policy.js";
+import type { RuleSpec } from "../../policy/read-rule.js";
+import { queryOf } from "../../policy/routes/path.js";
+import { LogClients } from "../logs/log-clients.js";
+import { copyOf, type LogLine } from "../logs/log-line.js";
+import { type LogSource, readLogs } from "../logs/read-logs.js";
+import type { TimeOrder } from "../logs/time-order.js";
+import { chargesOf } from "./charges-of.js";
+import { type LogPolicy, openOnClock, replayable } from "./log-policy.js";
+import type { Recording, Shape } from "./recording.js";
+
+const UNLIMITED = 0;
+const REFUSED = 1;
+
+/** What a rule needs of a log besides the client, the method and the path: fields, or lists of which any will do. */
+export function needsOf({ by, tiers }: RuleSpec, { identityFields }: LogPolicy): Map<string, string[]> {
+  const needs = new Map<string, string[]>();
+  for (const source of by) {
+    if (source.kind === "user") needs.set("user", identityFields.user);
+    if (source.kind === "header" || source.kind === "query")
+      needs.set(`${source.kind}:${source.name}`, [`${source.kind}:${source.name}`]);
+  }
+  return tiers.size > 0 ? needs.set("tier", identityFields.tier) : needs;
+}
+
+/** A node for each list of rules that requests have fallen under. */
+class RuleList {
+  readonly longer: (RuleList | undefined)[] = [];
+  /** Its one shape, if its rules count by address alone. */
+  shape: number | undefined;
+  /** Else its shapes, by their keys and limits. */
+  readonly shapes = new Map<string, number>();
+}
+
+/** Sorts requests into shapes, so that memory follows the keys and not the lines. */
+class Shapes {
+  readonly all: Shape[] = ["unlimited", "refused"];
+  /** The fields that some request has had. */
+  readonly seen = new Set<string>();
+  readonly #root = new RuleList();
+  readonly #fields: string[];
+
+  constructor(
+    private readonly policy: OpenPolicy<LogLine>,
+    logPolicy: LogPolicy,
+  ) {
+    this.#fields = [
+      ...new Set(logPolicy.rules.flatMap((rule) => [...needsOf(rule, logPolicy).values()].flat())),
+    ];
+  }
+
+  of(line: LogLine): number {
+    const matches = this.policy.match(line, undefined);
+    if (matches === undefined) return REFUSED;
+    if (matches.length === 0) return UNLIMITED;
+    let list = this.#root;
+    for (let index = 0; index < matches.length; index++) {
+      const { order } = matches[index].value;
+      list.longer[order] ??= new RuleList();
+      list = list.longer[order];
+    }
+    return list.shape ?? this.#keyed(list, line, matches);
+  }
+
+  #keyed(list: RuleList, line: LogLine, matches: RuleMatch[]): number {
+    const charges = chargesOf(this.policy, line, UNKNOWN, matches);
+    const signature = JSON.stringify(
+      charges.map(({ counter, key }) => [counter.id, counter.limit, counter.capacity, key]),
+    );
+    const shape = list.shapes.get(signature) ?? this.all.push(this.#keep(line)) - 1;
+    list.shapes.set(signature, shape);
+    const byAddress = ({ value }: RuleMatch): boolean =>
+      value.tiers.size === 0 && value.by.every(({ kind }) => kind === "ip" || kind === "global");
+    if (matches.every(byAddress)) list.shape = shape;
+    return shape;
+  }
+
+  #keep(line: LogLine): LogLine {
+    const values = new Map<string, string>();
+    for (const name of this.#fields) {
+      const value = name.startsWith("query:")
+        ? queryOf(line.target).get(name.slice("query:".length))
+        : line.field(name);
+      if (!value) continue;
+      values.set(name, copyOf(value));
+      this.seen.add(name);
+    }
+    return {
+      time: 0,
+      client: "",
+      method: copyOf(line.method),
+      target: copyOf(line.target),
+      status: 0,
+      field: (name) => values.get(name),
+    };
+  }
+}
+
+/** Reads logs for one policy. `seen` has the fields that they hold, and `status` and `milliseconds` if they have those. */
+export async function record(
+  source: LogSource,
+  logPolicy: LogPolicy,
+  order: TimeOrder,
+): Promise<Recording & { seen: Set<string> }> {
+  const policy = openOnClock(
+    { ...logPolicy, rules: logPolicy.rules.map((rule) => replayable(rule)) },
+    Date.now,
+  );
+  const clients = new LogClients(policy.clients, Boolean(logPolicy.addresses.trustProxy));
+  const shapes = new Shapes(policy, logPolicy);
+  let hasStatus = false;
+  let hasMilliseconds = false;
+  const reading = await readLogs(source, (line) => {
+    const client = clients.of(line);
+    const shape = client.denied ? REFUSED : client.allowed ? UNLIMITED : shapes.of(line);
+    order.add(line.time, line.status, client.id, shape);
+    hasStatus ||= line.status > 0;
+    hasMilliseconds ||= !Number.isInteger(line.time / 1000);
+  });
+  if (hasStatus) shapes.seen.add("status");
+  if (hasMilliseconds) shapes.seen.add("milliseconds");
+  return { ...reading, order, clients: clients.all, shapes: shapes.all, seen: shapes.seen };
+}

@@ -1,0 +1,154 @@
+import { ALGORITHMS, type AlgorithmName } from "../../algorithms/rate.js";
+import type { RuleSpec } from "../../policy/read-rule.js";
+import { summaryOf } from "../../policy/subject.js";
+import type { LogSource, Reading } from "../logs/read-logs.js";
+import { TimeOrder } from "../logs/time-order.js";
+import { withOfflinePolicy } from "../offline-policy.js";
+import { type LogPolicy, readLogPolicy, replayable } from "./log-policy.js";
+import { type Played, play } from "./play.js";
+import { needsOf, record } from "./record.js";
+import type { ReplayTally } from "./tally.js";
+
+export interface RuleResult {
+  name: string;
+  description: string;
+  shadow: boolean;
+  /** If not, its figures are an estimate, and it has no part in the totals. */
+  judged: boolean;
+  /** What the log lacks for it. */
+  caveats: string[];
+  allowed: number;
+  denied: number;
+  clientsAffected: number;
+  firstDenial: string | null;
+  lastDenial: string | null;
+  worst: { client: string; denied: number; first: string; last: string }[];
+  overTime: { allowed: number[]; denied: number[] };
+}
+
+export interface Totals {
+  allowed: number;
+  denied: number;
+  clientsAffected: number;
+  /** Of the allowed requests, those that a shadow rule would have denied; and their clients. */
+  shadowDenied: number;
+  shadowClientsAffected: number;
+}
+
+export interface Replay extends Totals, Reading {
+  requests: number;
+  clients: number;
+  from: string;
+  to: string;
+  overTime: { start: string; stepMs: number; allowed: number[]; denied: number[]; shadowDenied: number[] };
+  rules: RuleResult[];
+  compare?: (Totals & {
+    algorithm: AlgorithmName;
+    rules: Pick<RuleResult, "name" | "denied" | "clientsAffected">[];
+  })[];
+}
+
+export const iso = (epochMs: number): string => new Date(epochMs).toISOString();
+
+/** Whether a log can judge the rule, given the fields that it was seen to hold. */
+function standingOf(
+  rule: RuleSpec,
+  policy: LogPolicy,
+  seen: Set<string>,
+): Pick<RuleResult, "judged" | "caveats"> {
+  const lacking = [...needsOf(rule, policy)]
+    .filter(([, fields]) => !fields.some((field) => seen.has(field)))
+    .map(([need]) => need);
+  const keys = lacking.filter((need) => need !== "tier");
+  const { limits } = replayable(rule);
+  const lacksStatus = rule.refundOn !== undefined && !seen.has("status");
+  const caveats = [
+    keys.length > 0 && `the log has no ${keys.join(" and no ")}, so its figures are by address`,
+    lacksStatus && "the log has no status, so nothing was refunded",
+    rule.leases && "a log does not say which requests overlapped, so its concurrency limit was left out",
+    lacking.includes("tier") && "the log has no tier, so everyone had its base limits",
+    !seen.has("milliseconds") &&
+      limits.some(({ perMs, algorithm }) => perMs < 2000 || algorithm === "leaky-bucket") &&
+      "the log's times are whole seconds, so the requests of a second count as simultaneous",
+  ];
+  return {
+    judged: keys.length === 0 && !lacksStatus && limits.length > 0,
+    caveats: caveats.filter((caveat) => caveat !== false),
+  };
+}
+
+function totalsOf({ enforced, shadow }: Played): Totals {
+  return {
+    allowed: enforced.allowed,
+    denied: enforced.denied,
+    clientsAffected: enforced.clients.size,
+    shadowDenied: shadow.denied,
+    shadowClientsAffected: shadow.clients.size,
+  };
+}
+
+function figuresOf(
+  tally: ReplayTally,
+): Omit<RuleResult, "name" | "description" | "shadow" | "judged" | "caveats"> {
+  return {
+    allowed: tally.allowed,
+    denied: tally.denied,
+    clientsAffected: tally.clients.size,
+    firstDenial: tally.firstDenial === undefined ? null : iso(tally.firstDenial),
+    lastDenial: tally.lastDenial === undefined ? null : iso(tally.lastDenial),
+    worst: tally
+      .worst()
+      .map(({ client, denied, first, last }) => ({ client, denied, first: iso(first), last: iso(last) })),
+    overTime: { allowed: [...tally.allowedOverTime], denied: [...tally.deniedOverTime] },
+  };
+}
+
+/** Runs logs through a policy file, in memory and on their own clock. */
+export async function replay(source: LogSource, policyPath: string, compare: boolean): Promise<Replay> {
+  const policy = await withOfflinePolicy(policyPath, readLogPolicy);
+  using order = new TimeOrder();
+  const recording = await record(source, policy, order);
+  const standings = new Map(policy.rules.map((rule) => [rule, standingOf(rule, policy, recording.seen)]));
+  const judged = policy.rules.filter((rule) => standings.get(rule)?.judged);
+  const playRules = (rules: RuleSpec[]): Promise<Played> =>
+    play(recording, { ...policy, rules }, source.progress);
+
+  const played = await playRules(judged.map((rule) => replayable(rule)));
+  const unjudged = policy.rules
+    .filter((rule) => !standings.get(rule)?.judged)
+    .map((rule) => ({ ...replayable(rule), shadow: true }));
+  const estimates = unjudged.length > 0 ? await playRules(unjudged) : played;
+  const result: Replay = {
+    requests: order.count,
+    ...totalsOf(played),
+    skipped: recording.skipped,
+    clients: recording.clients.length,
+    from: iso(order.firstTime),
+    to: iso(order.lastTime),
+    unreadable: recording.unreadable,
+    overTime: {
+      start: iso(played.steps.startMs),
+      stepMs: played.steps.stepMs,
+      ...figuresOf(played.enforced).overTime,
+      shadowDenied: [...played.shadow.deniedOverTime],
+    },
+    rules: [...standings].map(([rule, standing]) => ({
+      ...summaryOf(rule),
+      ...standing,
+      ...figuresOf((standing.judged ? played : estimates).rules.get(rule.name) as ReplayTally),
+    })),
+  };
+  if (!compare) return result;
+  result.compare = [];
+  for (const algorithm of Object.keys(ALGORITHMS) as AlgorithmName[]) {
+    if (algorithm === "concurrency") continue;
+    const other = await playRules(judged.map((rule) => replayable(rule, algorithm)));
+    const rules = [...other.rules].map(([name, { denied, clients }]) => ({
+      name,
+      denied,
+      clientsAffected: clients.size,
+    }));
+    result.compare.push({ algorithm, ...totalsOf(other), rules });
+  }
+  return result;
+}

@@ -1,0 +1,63 @@
+/** Nice lengths for a bar of a chart, in seconds. */
+const STEPS = [1, 5, 15, 60, 300, 900, 3600, 6 * 3600, 86_400, 7 * 86_400];
+const MAX_BARS = 120;
+const MAX_WORST = 10;
+
+/** Equal steps that cover a log. */
+export interface Steps {
+  readonly startMs: number;
+  readonly stepMs: number;
+  readonly count: number;
+}
+
+export function stepsOver(firstMs: number, lastMs: number): Steps {
+  const least = (lastMs - firstMs) / 1000 / MAX_BARS;
+  const stepMs = 1000 * (STEPS.find((step) => step >= least) ?? Math.ceil(least / 86_400) * 86_400);
+  const startMs = Math.floor(firstMs / stepMs) * stepMs;
+  return { startMs, stepMs, count: Math.floor((lastMs - startMs) / stepMs) + 1 };
+}
+
+export interface DeniedClient {
+  client: string;
+  denied: number;
+  /** Epoch milliseconds. */
+  first: number;
+  last: number;
+}
+
+/** The requests that one rule, or a whole policy, allowed and denied. */
+export class ReplayTally {
+  readonly allowedOverTime: Float64Array;
+  readonly deniedOverTime: Float64Array;
+  readonly clients = new Map<string, DeniedClient>();
+  firstDenial: number | undefined;
+  lastDenial: number | undefined;
+
+  constructor(steps: Steps) {
+    this.allowedOverTime = new Float64Array(steps.count);
+    this.deniedOverTime = new Float64Array(steps.count);
+  }
+
+  get allowed(): number {
+    return this.allowedOverTime.reduce((sum, count) => sum + count);
+  }
+
+  get denied(): number {
+    return this.deniedOverTime.reduce((sum, count) => sum + count);
+  }
+
+  deny(step: number, time: number, client: string): void {
+    this.deniedOverTime[step]++;
+    this.firstDenial ??= time;
+    this.lastDenial = time;
+    const known = this.clients.get(client);
+    if (known) {
+      known.denied++;
+      known.last = time;
+    } else this.clients.set(client, { client, denied: 1, first: time, last: time });
+  }
+
+  worst(most = MAX_WORST): DeniedClient[] {
+    return [...this.clients.values()].sort((a, b) => b.denied - a.denied).slice(0, most);
+  }
+}

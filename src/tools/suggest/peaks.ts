@@ -1,0 +1,32 @@
+import type { TimeOrder } from "../logs/time-order.js";
+
+/**
+ * For each rule, the most requests that each client made under it in any span of `perMs`. `rulesOfShape` has
+ * the indexes of the rules that each shape falls under.
+ */
+export function peaksOf(
+  order: TimeOrder,
+  rulesOfShape: number[][],
+  rules: number,
+  clients: number,
+  perMs: number,
+): Uint32Array[] {
+  const table = (): Uint32Array[] => Array.from({ length: rules }, () => new Uint32Array(clients));
+  const [inSpan, peaks] = [table(), table()];
+  const [newest, oldest] = [order.cursor(), order.cursor()];
+  oldest.next();
+  while (newest.next()) {
+    for (; oldest.time <= newest.time - perMs; oldest.next())
+      for (const rule of rulesOfShape[oldest.shape]) inSpan[rule][oldest.client]--;
+    for (const rule of rulesOfShape[newest.shape])
+      peaks[rule][newest.client] = Math.max(peaks[rule][newest.client], ++inSpan[rule][newest.client]);
+  }
+  return peaks;
+}
+
+/** The peaks of the clients that made any request, the lowest first. */
+export const sortedPeaks = (peaks: Uint32Array): Uint32Array => peaks.filter((peak) => peak > 0).sort();
+
+/** The peak that this share of the sorted ones do not exceed. */
+export const quantile = (sorted: Uint32Array, share: number): number =>
+  sorted[Math.max(0, Math.ceil(sorted.length * share) - 1)];

@@ -1,0 +1,174 @@
+import type { PolicyFile } from "../../config/schema.js";
+import { formatDuration } from "../../options/duration.js";
+import { LogClients } from "../logs/log-clients.js";
+import { type LogSource, type Reading, readLogs } from "../logs/read-logs.js";
+import { TimeOrder } from "../logs/time-order.js";
+import { openOnClock, readLogPolicy } from "../replay/log-policy.js";
+import { type Played, play } from "../replay/play.js";
+import type { Recording } from "../replay/recording.js";
+import { iso } from "../replay/replay.js";
+import { chooseLimits, roundedUp } from "./choose-limits.js";
+import { type Endpoint, endpointsOf } from "./endpoints.js";
+import { PathShapes } from "./path-shapes.js";
+import { peaksOf, quantile, sortedPeaks } from "./peaks.js";
+
+export interface SuggestOptions {
+  /** The percentage of clients to leave untouched. */
+  coverage: number;
+  perMs: number;
+  /** The most endpoints to give a rule. */
+  endpoints: number;
+  trustProxy: PolicyFile["trustProxy"];
+}
+
+export interface SuggestedRule {
+  name: string;
+  /** `undefined` for the rule over all requests. */
+  match: string | undefined;
+  limit: number;
+  requests: number;
+  clients: number;
+  /** Of its clients' peak rates. */
+  peaks: { median: number; p99: number; max: number };
+  /** How many clients peaked at 1, at 2, at 3 or 4, at 5 to 8, and so on. */
+  histogram: number[];
+  denied: number;
+  clientsAffected: number;
+}
+
+export interface Suggestion extends Reading {
+  requests: number;
+  clients: number;
+  from: string;
+  to: string;
+  coverage: number;
+  per: string;
+  trustProxy: PolicyFile["trustProxy"];
+  /** What replaying the policy gave. */
+  denied: number;
+  clientsAffected: number;
+  outliers: { client: string; denied: number; peak: number; rule: string; limit: number }[];
+  /** The clients with the highest peaks over all requests, outliers or not. */
+  busiest: { client: string; peak: number }[];
+  rules: SuggestedRule[];
+  endpoints: Endpoint[];
+}
+
+const ALL = "all";
+/** An endpoint with a smaller share of the requests gets no rule. */
+const LEAST_SHARE = 0.005;
+/** Nor does a file that pages load: the rule over all requests covers it. */
+const ASSET = /\.(?:css|js|map|ico|png|jpe?g|gif|svg|webp|avif|woff2?|ttf)$/;
+const MAX_LISTED = 100;
+const BUSIEST = 5;
+
+type Draft = Pick<SuggestedRule, "name" | "match">;
+
+function draftsOf(endpoints: Endpoint[]): Draft[] {
+  const names = new Set([ALL]);
+  const drafts = endpoints.map(({ match }) => {
+    const stem = match
+      .toLowerCase()
+      .replace(/ \/$/, "-root")
+      .match(/[\p{L}\p{N}]+/gu)
+      ?.join("-")
+      .slice(0, 60);
+    let name = `${stem}`;
+    for (let twin = 2; names.has(name); twin++) name = `${stem}-${twin}`;
+    names.add(name);
+    return { name, match };
+  });
+  return [{ name: ALL, match: undefined }, ...drafts];
+}
+
+function histogramOf(sorted: Uint32Array): number[] {
+  const binOf = (peak: number): number => Math.ceil(Math.log2(peak));
+  const bins = new Array<number>(binOf(sorted.at(-1) ?? 1) + 1).fill(0);
+  for (const peak of sorted) bins[binOf(peak)]++;
+  return bins;
+}
+
+/** Finds limits that leave nearly all of a log's clients untouched, and proves it by replaying them. */
+export async function suggest(
+  source: LogSource,
+  { coverage, perMs, trustProxy, ...options }: SuggestOptions,
+): Promise<Suggestion> {
+  const per = formatDuration(perMs);
+  const policyOf = (drafts: Draft[], limits: number[] = []) =>
+    readLogPolicy({
+      trustProxy,
+      rules: drafts.map((draft, rule) => ({ ...draft, limits: `${limits[rule] ?? 1}/${per}`, shadow: true })),
+    });
+
+  using order = new TimeOrder();
+  const clients = new LogClients(openOnClock(policyOf([]), Date.now).clients, Boolean(trustProxy));
+  const shapes = new PathShapes();
+  const reading = await readLogs(source, (line) =>
+    order.add(line.time, line.status, clients.of(line).id, shapes.of(line)),
+  );
+  const recording: Recording = { ...reading, order, clients: clients.all, shapes: shapes.all };
+
+  const endpoints = endpointsOf(shapes.all);
+  const drafts = draftsOf(
+    endpoints
+      .filter(({ match, requests }) => requests >= order.count * LEAST_SHARE && !ASSET.test(match))
+      .slice(0, options.endpoints),
+  );
+  const matcher = openOnClock(policyOf(drafts), Date.now);
+  const rulesOfShape = shapes.all.map(
+    (shape) => matcher.match(shape, undefined)?.map(({ value }) => value.order) ?? [],
+  );
+  source.progress(() => "Finding each client's peak");
+  const peaks = peaksOf(order, rulesOfShape, drafts.length, clients.all.length, perMs);
+
+  const mostOutliers = Math.floor((clients.all.length * (100 - coverage)) / 100 + 1e-6);
+  let limits = chooseLimits(peaks, mostOutliers);
+  const idOf = new Map(clients.all.map(({ key, id }) => [key, id]));
+  let played: Played;
+  // Above a limit of 100 a unit may come back a little late, which can touch a client who peaked just within it.
+  for (;;) {
+    played = await play(recording, policyOf(drafts, limits), source.progress);
+    const tooTight = [...played.rules.values()].map((tally, rule) =>
+      [...tally.clients.keys()].some((key) => peaks[rule][idOf.get(key) as number] <= limits[rule]),
+    );
+    if (!tooTight.includes(true)) break;
+    limits = limits.map((limit, rule) => (tooTight[rule] ? roundedUp(limit + 1) : limit));
+  }
+
+  const outliers = played.shadow.worst(MAX_LISTED).map(({ client, denied }) => {
+    const own = peaks.map((ofRule) => ofRule[idOf.get(client) as number]);
+    const excess = own.map((peak, rule) => peak / limits[rule]);
+    const rule = excess.indexOf(Math.max(...excess));
+    return { client, denied, peak: own[rule], rule: drafts[rule].name, limit: limits[rule] };
+  });
+  const rules = [...played.rules.values()].map(({ allowed, denied, clients: affected }, rule) => {
+    const sorted = sortedPeaks(peaks[rule]);
+    return {
+      ...drafts[rule],
+      limit: limits[rule],
+      requests: allowed + denied,
+      clients: sorted.length,
+      peaks: { median: quantile(sorted, 0.5), p99: quantile(sorted, 0.99), max: quantile(sorted, 1) },
+      histogram: histogramOf(sorted),
+      denied,
+      clientsAffected: affected.size,
+    };
+  });
+  const busiest = clients.all.toSorted((a, b) => peaks[0][b.id] - peaks[0][a.id]).slice(0, BUSIEST);
+  return {
+    requests: order.count,
+    clients: clients.all.length,
+    ...reading,
+    from: iso(order.firstTime),
+    to: iso(order.lastTime),
+    coverage,
+    per,
+    trustProxy,
+    denied: played.shadow.denied,
+    clientsAffected: played.shadow.clients.size,
+    outliers,
+    busiest: busiest.map(({ key, id }) => ({ client: key, peak: peaks[0][id] })),
+    rules,
+    endpoints: endpoints.slice(0, MAX_LISTED),
+  };
+}

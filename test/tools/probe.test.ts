@@ -1,0 +1,160 @@
+import { readFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { text } from "node:stream/consumers";
+import { createLimiter, memoryStore } from "headgate";
+import { rateLimit } from "headgate/node";
+import { describe, expect, test } from "vitest";
+import { inferLimit } from "../../src/tools/probe/infer-limit.js";
+import { headgate } from "../support/command.js";
+import { knownCapacity } from "../support/known-capacity.js";
+import { freePort, temporaryFolder } from "../support/server-process.js";
+
+/** Probes a server that lasts as long as the probe. */
+async function probe(handler, ...flags) {
+  const server = createServer(handler).listen(0, "127.0.0.1");
+  await new Promise((resolve) => server.once("listening", resolve));
+  const result = await headgate([
+    "probe",
+    `http://127.0.0.1:${server.address().port}/items?key=secret`,
+    ...flags,
+  ]);
+  server.close().closeAllConnections();
+  return result;
+}
+
+/** Allows five requests, then denies for `realMs` while it says `said`. */
+function lying(said, realMs) {
+  let [passes, deniedAt] = [0, 0];
+  return (_, response) => {
+    if (deniedAt && Date.now() - deniedAt > realMs) [passes, deniedAt] = [0, 0];
+    if (passes++ < 5) return response.end();
+    deniedAt ||= Date.now();
+    return response.writeHead(429, said ? { "retry-after": said } : {}).end();
+  };
+}
+
+// These mostly wait, and at low rates.
+describe.concurrent("probe", { timeout: 110_000 }, () => {
+  test("finds a server's capacity, and a limit below it", async ({ onTestFinished }) => {
+    const report = temporaryFolder(onTestFinished)("probe.html");
+    const { json, stdout } = await probe(
+      knownCapacity(50),
+      "--json",
+      "--start-rate",
+      20,
+      "--latency",
+      "2s",
+      "--step",
+      "3s",
+      "--html",
+      report,
+    );
+    expect(json.ended).toBe("found");
+    // The benchmark holds it to 15%. Here the machine may be busy.
+    expect(json.sustainableRate).toSatisfy((rate) => rate >= 30 && rate <= 57);
+    expect(json.suggestedLimit).toBe(`${Math.floor(json.sustainableRate * 0.8)}/second`);
+    expect(stdout + readFileSync(report, "utf8")).not.toContain("secret");
+    expect(readFileSync(report, "utf8").match(/<svg/g)).toHaveLength(2);
+  });
+
+  test("reports the limit of a limited endpoint, and that its Retry-After is true", async () => {
+    const limit = rateLimit({ limits: "20/10s" });
+    const { json } = await probe(
+      (request, response) => limit(request, response, () => response.end()),
+      "--json",
+      "--start-rate",
+      20,
+    );
+    expect(json.limited).toMatchObject({
+      observed: { requests: 20, perMs: 10_000 },
+      retryAfter: { verdict: "true" },
+    });
+  });
+
+  test.for([
+    ["too short", lying(1, 60_000), /Retry-After +too short/],
+    ["too long", lying(6, 2000), /Retry-After +too long/],
+    ["missing", lying(undefined, 60_000), /Limit observed +5 .*Retry-After +missing/s],
+    ["beyond its time", lying(3600, 3_600_000), /Limit observed +5\/1h .*Retry-After +unchecked/s],
+  ])("tells of a Retry-After that is %s", async ([, handler, said]) => {
+    expect((await probe(handler)).stdout).toMatch(said);
+  });
+
+  test.for([
+    ["requests", ["--max-requests", 100]],
+    ["time", ["--max-time", "6s"]],
+    ["rate", ["--max-rate", 12]],
+  ])("stops at its bound on %s, and sends the request that it was given", async ([bound, flags]) => {
+    const seen = [];
+    const handler = async (request, response) =>
+      response.end(`${seen.push(`${request.method} ${request.headers["x-key"]} ${await text(request)}`)}`);
+    const { json } = await probe(
+      handler,
+      "--json",
+      "-H",
+      "X-Key: a",
+      "--body",
+      "{}",
+      "--latency",
+      "5s",
+      "--start-rate",
+      8,
+      ...flags,
+    );
+    expect([json.ended, ...new Set(seen)]).toEqual([bound, "POST a {}"]);
+    expect(seen.length).toBeLessThanOrEqual(100);
+  });
+
+  test("has no default target, needs a flag off loopback, and sends no load where one request fails", async () => {
+    expect((await headgate(["probe"])).stderr).toMatch(/missing required argument 'url'/);
+    for (const host of ["api.invalid", "127.0.0.1.invalid", "localhost.invalid"])
+      expect((await headgate(["probe", `http://${host}/`])).stderr).toMatch(
+        /is not loopback.*--allow-remote/,
+      );
+    expect((await headgate(["probe", `http://127.0.0.1:${await freePort()}/`])).stderr).toMatch(
+      /does not answer.*ECONNREFUSED/,
+    );
+    let requests = 0;
+    const { code, stderr } = await probe((_, response) =>
+      response.writeHead(302, { location: `/${++requests}` }).end(),
+    );
+    expect([code, requests, stderr]).toEqual([1, 1, expect.stringMatching(/answered 302/)]);
+  });
+});
+
+test.each([
+  ["sliding-window", 100, 60],
+  ["sliding-window", 30, 1],
+  ["sliding-window", 200, 10],
+  ["sliding-window", 5, 30],
+  ["fixed-window", 100, 60],
+  ["fixed-window", 50, 1],
+  ["fixed-window", 40, 2],
+  ["token-bucket", 25, 1],
+  ["token-bucket", 60, 30],
+])("works out the rate of a %s of %i in %i s, on a clock of its own", (algorithm, limit, seconds) => {
+  let now = 0;
+  const limiter = createLimiter({
+    limits: { algorithm, limit, per: `${seconds}s` },
+    store: memoryStore({ clock: () => now }),
+  });
+  const all = [];
+  const sendAfter = (ms) => {
+    now += ms;
+    const { allowed, retryAfterMs } = limiter.checkSync("a");
+    all.push({
+      at: now,
+      status: allowed ? 200 : 429,
+      retryAfter: allowed ? undefined : Math.ceil(retryAfterMs / 1000),
+    });
+    return allowed;
+  };
+  const rateNow = () => 10 * 2 ** Math.floor(now / 3000);
+  while (sendAfter(1000 / rateNow()));
+  const [rate, from] = [rateNow() * 1.5, all.length];
+  sendAfter(all.at(-1).retryAfter * 1000);
+  for (let sent = 0; sent < rate * 6; sent++) sendAfter(1000 / rate);
+  const { requests, perMs } = inferLimit(all, all.slice(from));
+  expect(requests / perMs / (limit / seconds / 1000)).toSatisfy((ratio) => ratio > 0.9 && ratio < 1.1);
+  if (algorithm === "sliding-window") expect(perMs).toBe(seconds * 1000);
+});

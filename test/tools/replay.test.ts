@@ -1,0 +1,229 @@
+import { readFileSync } from "node:fs";
+import { createServer } from "node:net";
+import { pathToFileURL } from "node:url";
+import { gzipSync } from "node:zlib";
+import fc from "fast-check";
+import { memoryStore } from "headgate";
+import { rateLimit } from "headgate/fetch";
+import { expect, onTestFinished, test } from "vitest";
+import { replay } from "../../src/tools/replay/replay.js";
+import { hasChromium, openPage, overflows } from "../support/browser.js";
+import { headgate } from "../support/command.js";
+import { combined, linesOf, randomFrom, START, traffic } from "../support/logs.js";
+import { fileWith } from "../support/service.js";
+
+const REQUESTS = [...traffic({ count: 6000, clients: 40, perSecond: 5 })];
+const run = (logs, policy, ...flags) =>
+  headgate([
+    "replay",
+    ...[logs].flat().map((log) => fileWith(log, "access.log")),
+    "--policy",
+    fileWith(policy),
+    ...flags,
+  ]);
+
+/** Denials by client, with no code of Headgate's. */
+function naiveDenials(requests, limit, perMs) {
+  const [passes, denials] = [{}, {}];
+  for (const { client: address, time } of requests) {
+    const client = address.replace(/::\d$/, "::/56");
+    passes[client] = (passes[client] ?? []).filter((at) => at > time - perMs);
+    if (passes[client].length < limit) passes[client].push(time);
+    else denials[client] = (denials[client] ?? 0) + 1;
+  }
+  return denials;
+}
+
+test("agrees with a naive count, however the lines are spread over files and out of order", async () => {
+  const denials = Object.entries(naiveDenials(REQUESTS, 10, 60_000)).sort((a, b) => b[1] - a[1]);
+  const denied = denials.reduce((sum, [, count]) => sum + count, 0);
+  const policy = "limits: 10/minute";
+  const { json } = await run(linesOf(REQUESTS), policy, "--json");
+  expect(json).toMatchObject({
+    requests: 6000,
+    allowed: 6000 - denied,
+    denied,
+    skipped: 0,
+    clients: 40,
+    clientsAffected: denials.length,
+  });
+  expect(json.rules[0].worst.slice(0, 3).map(({ client, denied }) => [client, denied])).toEqual(
+    denials.slice(0, 3),
+  );
+  expect(json.rules[0].overTime.denied.reduce((sum, count) => sum + count)).toBe(denied);
+
+  const random = randomFrom(5);
+  const late = REQUESTS.map((one) => [one.time + random() * 600_000, one]).sort((a, b) => a[0] - b[0]);
+  const servers = [0, 1, 2].map((server) => linesOf(REQUESTS.filter((_, index) => index % 3 === server)));
+  const newestFirst = gzipSync(linesOf([...REQUESTS.slice(3000), ...REQUESTS.slice(0, 3000)]));
+  const others = await Promise.all([
+    run(linesOf(late.map(([, one]) => one)), policy, "--json"),
+    run(servers, policy, "--json"),
+    headgate(["replay", "-", "--policy", fileWith(policy), "--json"], { input: newestFirst }),
+  ]);
+  for (const other of others)
+    expect({ ...other.json, rules: other.json.rules[0].overTime }).toEqual({
+      ...json,
+      rules: json.rules[0].overTime,
+    });
+});
+
+test("gives the decisions that the middleware gives", async () => {
+  const algorithm = fc.constantFrom("sliding-window", "fixed-window", "sliding-counter", "token-bucket");
+  const rule = fc.record(
+    {
+      match: fc.constantFrom("POST /login", "/users/:id/**", "GET /**"),
+      by: fc.constantFrom("ip", "global", "query:page", ["ip", "query:q"]),
+      limits: fc.record({
+        limit: fc.integer({ min: 0, max: 12 }),
+        per: fc.constantFrom("5s", "1m"),
+        algorithm,
+      }),
+      cost: fc.nat(3),
+      refundOn: fc.constant("2xx"),
+      ban: fc.constant("30s"),
+      shadow: fc.boolean(),
+    },
+    { requiredKeys: ["limits"] },
+  );
+  await fc.assert(
+    fc.asyncProperty(fc.array(rule, { minLength: 1, maxLength: 3 }), fc.nat(), async (bodies, seed) => {
+      const requests = [...traffic({ count: 250, clients: 8, perSecond: 2, seed })];
+      const rules = bodies.map((body, index) => ({ name: `r${index}`, ...body }));
+      const policy = { rules, allow: { ips: "10.0.0.1", paths: "/search" }, deny: { ips: "10.0.0.2" } };
+      const source = { paths: [fileWith(linesOf(requests))], fields: new Map(), progress() {} };
+      const replayed = await replay(source, fileWith(policy), false);
+      fc.pre(replayed.rules.every(({ judged }) => judged));
+
+      let current = requests[0];
+      const shadowDenials = rules.map(() => 0);
+      const onEvent = ({ rule: name }) => name && shadowDenials[name.slice(1)]++;
+      const limit = rateLimit({
+        ...policy,
+        onEvent,
+        ip: () => current.client,
+        store: memoryStore({ clock: () => current.time }),
+      });
+      const handler = limit(() => new Response(null, { status: current.status }));
+      let denied = 0;
+      for (current of requests) {
+        if (
+          (await handler(new Request(`http://shop.example${current.path}`, { method: current.method })))
+            .status > 401
+        )
+          denied++;
+        await new Promise(setImmediate);
+      }
+      await limit.close();
+      expect([replayed.denied, replayed.rules.map((one) => (one.shadow ? one.denied : 0))]).toEqual([
+        denied,
+        shadowDenials,
+      ]);
+    }),
+    { numRuns: 40 },
+  );
+});
+
+test("never reaches for the policy's store, nor needs its secrets", async () => {
+  let connections = 0;
+  const store = createServer(() => connections++).listen(0, "127.0.0.1");
+  await new Promise((resolve) => store.once("listening", resolve));
+  onTestFinished(() => store.close());
+  const policy = `name: api\nstore: redis://127.0.0.1:${store.address().port}\njwt: { secret: "$\{UNSET}" }\nlimits: 1/day`;
+  expect([(await run(linesOf(REQUESTS), policy, "--json")).json.allowed, connections]).toEqual([40, 0]);
+});
+
+test("says which rules a log cannot judge, and judges them from a log that has the fields", async () => {
+  const policy = {
+    trustProxy: ["10.0.0.0/8"],
+    identity: { user: "header:x-user", tier: "header:x-plan" },
+    rules: [
+      { name: "keyed", by: "header:x-api-key", limits: "2/minute" },
+      { name: "plan", by: "user", limits: "1/minute", tiers: { paid: "9/minute" } },
+      { name: "slots", limits: { limit: 1, algorithm: "concurrency" } },
+    ],
+  };
+  const plain = Array(3).fill({ client: "192.0.2.1", time: START });
+  const { json } = await run(linesOf(plain), policy, "--json");
+  expect(json).toMatchObject({
+    denied: 0,
+    rules: [{ judged: false, denied: 1 }, { judged: false, denied: 2 }, { judged: false }],
+  });
+  expect((await run(linesOf(plain), policy)).stdout).toMatch(
+    /keyed cannot be judged.*no header:x-api-key.*plan cannot be judged.*no user.*no tier/s,
+  );
+
+  const lines = ["192.0.2.1", "192.0.2.2", "192.0.2.2"].map((client) => {
+    const headers = {
+      "X-Api-Key": ["secret-key"],
+      "X-User": ["u1"],
+      "X-Plan": ["paid"],
+      "X-Forwarded-For": [client],
+    };
+    return JSON.stringify({
+      ts: START / 1000,
+      request: { remote_ip: "10.0.0.1", method: "GET", uri: "/", headers },
+      status: 200,
+    });
+  });
+  const full = await run(lines.join("\n"), policy, "--json");
+  expect(full.json).toMatchObject({
+    denied: 1,
+    clients: 2,
+    rules: [{ judged: true, denied: 1 }, { judged: true, caveats: [], denied: 0 }, {}],
+  });
+  expect(full.stdout).not.toContain("secret-key");
+});
+
+test("--compare shows a burst that straddles a window's edge", async () => {
+  const burst = [59_000, 60_000].flatMap((ms) =>
+    Array(60).fill({ client: "crawler.example.com", time: START + ms }),
+  );
+  const { json } = await run(linesOf(burst), "limits: 60/minute", "--compare", "--json");
+  expect(Object.fromEntries(json.compare.map(({ algorithm, allowed }) => [algorithm, allowed]))).toEqual({
+    "sliding-window": 60,
+    "sliding-log": 60,
+    "sliding-counter": 60,
+    "fixed-window": 120,
+    "token-bucket": 61,
+    "leaky-bucket": 7,
+  });
+});
+
+test("refuses to count a file twice or to write over one", async () => {
+  const [log, policy] = [fileWith(linesOf(REQUESTS)), fileWith("limits: 1/s")];
+  const errorOf = async (...args) => (await headgate(["replay", log, "--policy", policy, ...args])).stderr;
+  expect(await errorOf(log)).toMatch(/given twice/);
+  expect(await errorOf("--html", log)).toMatch(/is an input/);
+  expect(await errorOf("--html", `${log}.d/report.html`)).toMatch(/cannot be written/);
+  expect(await errorOf(`${log}.missing`)).toMatch(/missing cannot be read. ENOENT/);
+  expect(await errorOf("--field", "agent=ua")).toMatch(/FIELD one of: time, client/);
+  expect(readFileSync(log, "utf8")).toBe(linesOf(REQUESTS));
+});
+
+test.skipIf(!hasChromium)(
+  "log text stays text, in the terminal and in a page that loads nothing",
+  async () => {
+    const nasty = "<img/src=x>\x1b[2J\u202e</title>";
+    const lines =
+      linesOf(REQUESTS) +
+      `${combined({ client: "192.0.2.1", user: nasty, time: START })}\n`.repeat(900) +
+      nasty;
+    const report = fileWith("", "report.html");
+    const { stdout } = await run(lines, "by: user\nlimits: 10/minute", "--compare", "--html", report);
+    const shown = "<img/src=x>\\u001b[2J\\u202e</title>";
+    expect(stdout.split(shown)).toHaveLength(3);
+
+    const { page, problems, requested } = await openPage(onTestFinished, {
+      viewport: { width: 360, height: 800 },
+    });
+    await page.goto(pathToFileURL(report).href);
+    expect(await page.getByText(shown).count()).toBe(2);
+    expect([
+      await page.locator("svg").count(),
+      await page.locator("img").count(),
+      await overflows(page),
+    ]).toEqual([3, 0, false]);
+    expect([problems, requested]).toEqual([[], [page.url()]]);
+  },
+);
