@@ -1,6 +1,6 @@
 import { MAX_UNITS } from "../options/limit.js";
 import { badValue, type Place } from "../options/option-error.js";
-import { isRecord, readRecord, readWhole } from "../options/read.js";
+import { isRecord, ownValue, readRecord, readWhole } from "../options/read.js";
 import { digest } from "../stores/digest.js";
 import { asReservation, type Counter, isLeased, type Step, Verb } from "../stores/store.js";
 
@@ -65,10 +65,6 @@ export function readActualCost(cost: unknown, steps: readonly Step[]): (step: St
 /** A reservation takes one slot of a concurrency limit, whatever its cost. */
 export function amountFor(counter: Counter, cost: number): number {
   return isLeased(counter) ? 1 : cost;
-}
-
-function ownValue(byName: Record<string, unknown>, name: string): unknown {
-  return Object.hasOwn(byName, name) ? byName[name] : undefined;
 }
 
 /** Turns the arguments of a limiter's calls into steps. It throws before anything is charged. */

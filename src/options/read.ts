@@ -6,9 +6,13 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
 
 /** The value of that name. A name may have dots in it, as a URL has; failing that, they lead into objects. */
 export function valueAt(from: unknown, name: string, parts = name.split(".")): unknown {
-  const own = (object: unknown, key: string): unknown =>
-    isRecord(object) && Object.hasOwn(object, key) ? object[key] : undefined;
-  return own(from, name) ?? (parts.length > 1 ? parts.reduce(own, from) : undefined);
+  return ownValue(from, name) ?? (parts.length > 1 ? parts.reduce(ownValue, from) : undefined);
+}
+
+export function ownValue(from: unknown, key: string): unknown {
+  return typeof from === "object" && from !== null && Object.hasOwn(from, key)
+    ? from[key as keyof object]
+    : undefined;
 }
 
 /** Checks for an object with none but the known keys, so that a misspelt option is never ignored. */

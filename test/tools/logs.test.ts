@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { parseTime, parseTimeAt } from "../../src/tools/logs/log-time.js";
+import { parseTime } from "../../src/tools/logs/log-time.js";
 import { readLogs } from "../../src/tools/logs/read-logs.js";
 import { TimeOrder } from "../../src/tools/logs/time-order.js";
 import { startCaddy, startNginx } from "../support/gateways.js";
@@ -49,6 +49,7 @@ test.each(
     "blank lines and no last line end": () => TEXT.replaceAll("\n", "\n \n\n").trimEnd(),
     "the zeros of a truncated file": () => "\0".repeat(70_000) + TEXT,
     "stray bytes": () => Buffer.from(TEXT.replaceAll("Linux", "\xff\xc3\0"), "latin1"),
+    "colour codes": () => TEXT.replace(/^\S+/gm, "\x1b[1;32m$&\x1b[0m"),
     "unclosed last fields": () => TEXT.replaceAll('"\n', "\n"),
     gzip: () => gzipSync(TEXT),
     "gzip files that were joined": () =>
@@ -198,17 +199,11 @@ test("reads any time in any zone and spelling", () => {
       zones,
       fc.nat(4000),
       (seconds, ms, zone, later) => {
-        for (const time of [seconds * 1000, (seconds + later) * 1000])
-          expect(parseTimeAt(`[${apacheTime(time, zone)}]`, 1, 27)).toBe(time);
+        for (let time = seconds * 1000; time < (seconds + later) * 1000; time += 37_000)
+          expect(parseTime(apacheTime(time, zone))).toBe(time);
         const time = seconds * 1000 + ms;
-        for (const written of [
-          time / 1000,
-          `${time / 1000}`,
-          time,
-          time * 1000,
-          new Date(time).toISOString(),
-        ])
-          expect(parseTime(written)).toBe(time);
+        for (const written of [time / 1000, time, time * 1000, new Date(time).toISOString()])
+          expect(parseTime(`${written}`)).toBe(time);
       },
     ),
   );
@@ -235,9 +230,9 @@ test("puts more requests than fit in one run in order, and keeps the order of th
   const times = Array.from({ length: 900_000 }, (_, index) =>
     index % 1000 ? START + Math.floor(random() * 5000) : Math.floor(random() * 2 ** 43),
   );
-  using order = new TimeOrder();
+  using order = new TimeOrder(false);
   for (const [index, time] of times.entries()) order.add(time, index % 1000, index, 2 ** 32 - 1 - index);
-  const cursor = order.cursor();
+  const cursor = order.cursor(0);
   const wrong = [...times.keys()]
     .sort((a, b) => times[a] - times[b])
     .find(

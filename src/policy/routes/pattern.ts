@@ -4,7 +4,7 @@ import { segmentsOf } from "./path.js";
 
 /** A route pattern that has been read and checked. */
 export interface Pattern {
-  /** As written. */
+  /** For people to read. */
   readonly text: string;
   /** `undefined` for any method. */
   readonly method: string | undefined;
@@ -55,7 +55,7 @@ function readPattern(value: unknown, place: Place): Pattern {
     }
     return param || segment === "*" ? undefined : segment;
   });
-  return { text, method, segments, open, params };
+  return { text: method ? `${method} ${path}` : path, method, segments, open, params };
 }
 
 export function readPatterns(value: unknown, place: Place): Pattern[] {

@@ -1,4 +1,4 @@
-import { methodAt, NO_REQUEST, type Parsed, present } from "./log-line.js";
+import { IS_METHOD, NO_REQUEST, type Parsed, present } from "./log-line.js";
 import { parseTime } from "./log-time.js";
 
 /** The type (a Classic Load Balancer has none), time, balancer, client, four more, status, three more, request, agent. */
@@ -7,12 +7,11 @@ const LINE =
 
 /** Reads a line of an AWS load balancer. `undefined` if it is not of that kind. */
 export function parseAlb(line: string): Parsed | undefined {
-  const [, stamp, client, status, verb, target, agent] = LINE.exec(line) ?? [];
+  const [, stamp, client, status, method, target, agent] = LINE.exec(line) ?? [];
   if (stamp === undefined) return undefined;
   const time = parseTime(stamp);
   if (time === undefined) return "its time cannot be read";
-  const method = methodAt(verb, 0, verb.length);
-  if (method === undefined) return NO_REQUEST;
+  if (!IS_METHOD.test(method)) return NO_REQUEST;
   const field = (name: string): string | undefined =>
     name === "header:user-agent" ? present(agent) : undefined;
   return { time, client, method, target, status: /^\d{3}$/.test(status) ? Number(status) : 0, field };

@@ -1,13 +1,19 @@
 import { parseAddress } from "../../policy/address/address.js";
-import { type LogLine, methodAt, NO_REQUEST, type Parsed, present, targetEnd } from "./log-line.js";
-import { parseTimeAt } from "./log-time.js";
+import { digitsAt, type LogLine, METHOD, NO_REQUEST, type Parsed, present } from "./log-line.js";
+import { parseTime } from "./log-time.js";
 
 const QUOTED = /"((?:[^"\\]|\\.)*)(?:"|$)/g;
 /** The headers that the combined format has after the status, and the one that nginx's own example adds. */
 const TRAILING = ["header:referer", "header:user-agent", "header:x-forwarded-for"];
-const TIME_START = / \[\d\d?[/\d]/;
 /** An address or a host name, perhaps with a port. */
-const CLIENT = /^[\w.:%[\]-]{2,260}$/;
+const CLIENT = String.raw`[\w.:%[\]-]{2,260}`;
+/** The client alone if it has no user, or else all that stands before the time; then the time. */
+const HEAD = String.raw`^(?:(${CLIENT}) - -|(.{1,1000}?)) \[(\d[^\]]{9,39})\]`;
+/** Most targets have neither a space nor an escape, and the first alternative is quick for those. */
+const REQUEST = String.raw`"(${METHOD}) (?:([^ "\\]+) HTTP/[\d.]+|((?:[^"\\]|\\.)+?)(?: HTTP/[\d.]+)?)"`;
+const LINE = new RegExp(String.raw`${HEAD}[^"]{1,500}${REQUEST}(?: \d{3})?`);
+const STARTS_AS_LINE = new RegExp(HEAD);
+const IS_CLIENT = new RegExp(`^${CLIENT}$`);
 
 /** Both servers escape quotes, backslashes and odd bytes. */
 function unescaped(text: string): string {
@@ -58,46 +64,19 @@ function clientAndUser(head: string): [client: string | undefined, user: string 
 
 /** Reads Apache's and nginx's common and combined formats. `undefined` if the line is not of their kind. */
 export function parseCommon(line: string): Parsed | undefined {
-  const space = line.indexOf(" ");
-  const plain = line.startsWith(" - - [", space);
-  const open = plain ? space + 5 : line.search(TIME_START) + 1;
-  const close = line.indexOf("]", open);
-  if (open === 0 || close < 0) return undefined;
-  let client: string | undefined = line.slice(0, space);
+  const found = LINE.exec(line);
+  if (!found)
+    return STARTS_AS_LINE.test(line) ? (/".*"/.test(line) ? NO_REQUEST : "it breaks off") : undefined;
+  let client: string | undefined = found[1];
   let user: string | undefined;
-  if (!plain) [client, user] = clientAndUser(line.slice(0, open));
-  if (client === undefined || !CLIENT.test(client)) return "its client is no address or host name";
-  const time = parseTimeAt(line, open + 1, close);
-  if (time === undefined) return "its time cannot be read";
-
-  const start = line.indexOf('"', close) + 1;
-  let end = line.indexOf('"', start);
-  while (end > 0 && line[end - 1] === "\\" && !/^" \d{3}\b/.test(line.slice(end, end + 6)))
-    end = line.indexOf('"', end + 1);
-  if (start === 0 || end < 0) return "it breaks off";
-  const gap = line.indexOf(" ", start);
-  const method = gap < end ? methodAt(line, start, gap) : undefined;
-  if (method === undefined) return NO_REQUEST;
-  const target = line.slice(gap + 1, targetEnd(line, gap, end));
-  const status = statusAt(line, end + 2);
-  return new CommonLine(
-    time,
-    client,
-    method,
-    target.includes("\\") ? unescaped(target) : target,
-    status,
-    user,
-    line,
-    end + 1,
-  );
-}
-
-function statusAt(line: string, at: number): number {
-  let status = 0;
-  for (let index = at; index < at + 3; index++) {
-    const digit = line.charCodeAt(index) - 48;
-    if (!(digit >= 0 && digit <= 9)) return 0;
-    status = status * 10 + digit;
+  if (client === undefined) {
+    [client, user] = clientAndUser(found[2]);
+    if (client === undefined || !IS_CLIENT.test(client)) return "its client is no address or host name";
   }
-  return status;
+  const time = parseTime(found[3]);
+  if (time === undefined) return "its time cannot be read";
+  const target = found[5] ?? unescaped(found[6]);
+  const end = found[0].length;
+  const status = line[end - 1] === '"' ? 0 : digitsAt(line, end - 3, 3);
+  return new CommonLine(time, client, found[4], target, status, user, line, end);
 }

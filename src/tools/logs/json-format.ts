@@ -1,5 +1,5 @@
 import { isRecord, valueAt } from "../../options/read.js";
-import { methodAt, NO_REQUEST, type Parsed, present, targetEnd } from "./log-line.js";
+import { IS_METHOD, NO_REQUEST, type Parsed, present } from "./log-line.js";
 import { parseTime } from "./log-time.js";
 
 /** Where each field is looked for, in turn: Caddy's names, Traefik's, then nginx's variables and other usual ones. */
@@ -37,17 +37,17 @@ function headerNames(name: string): string[] {
 export function jsonParser(mapped: FieldMap): (line: string) => Parsed {
   const places = new Map<string, { name: string; parts: string[] }[]>();
 
+  function placesOf(field: string): { name: string; parts: string[] }[] {
+    const names = mapped.has(field)
+      ? [mapped.get(field) as string]
+      : (NAMES[field] ?? headerNames(field.slice("header:".length)));
+    const found = names.map((name) => ({ name, parts: name.split(".") }));
+    places.set(field, found);
+    return found;
+  }
+
   function read(entry: Record<string, unknown>, field: string): string | undefined {
-    if (!places.has(field)) {
-      const names = mapped.has(field)
-        ? [mapped.get(field) as string]
-        : (NAMES[field] ?? headerNames(field.slice("header:".length)));
-      places.set(
-        field,
-        names.map((name) => ({ name, parts: name.split(".") })),
-      );
-    }
-    for (const { name, parts } of places.get(field) ?? []) {
+    for (const { name, parts } of places.get(field) ?? placesOf(field)) {
       const value = valueAt(entry, name, parts);
       const text = present(Array.isArray(value) ? value.join(", ") : value);
       if (text !== undefined) return text;
@@ -70,21 +70,20 @@ export function jsonParser(mapped: FieldMap): (line: string) => Parsed {
     if (!isRecord(entry)) return "it is not valid JSON";
     const field = (name: string): string | undefined => read(entry, name);
     const stamp = field("time");
+    if (stamp === undefined) return lacks("time");
     const time = parseTime(stamp);
-    if (time === undefined) return stamp === undefined ? lacks("time") : "its time cannot be read";
+    if (time === undefined) return "its time cannot be read";
     const clients = field("client");
     if (clients === undefined) return lacks("client");
-    const request = field("request") ?? "";
-    const gap = request.indexOf(" ");
-    const verb = field("method")?.toUpperCase() ?? request.slice(0, Math.max(0, gap));
+    const request = field("request");
+    const [, requestMethod, requestTarget] =
+      (request && /^(\S+) (.+?)(?: HTTP\/[\d.]+)?$/.exec(request)) || [];
+    const method = field("method")?.toUpperCase() ?? requestMethod;
     // nginx's $uri has been rewritten and has lost its query, so a request line comes first.
-    const fromRequest = gap > 0 && !mapped.has("path");
-    const target = fromRequest
-      ? request.slice(gap + 1, targetEnd(request, gap, request.length))
-      : field("path");
-    const method = methodAt(verb, 0, verb.length);
+    const target = (mapped.has("path") ? undefined : requestTarget) ?? field("path");
     if (target === undefined || method === undefined)
-      return request || (verb && target) ? NO_REQUEST : lacks(target === undefined ? "path" : "method");
+      return request ? NO_REQUEST : lacks(target === undefined ? "path" : "method");
+    if (!IS_METHOD.test(method)) return NO_REQUEST;
     const status = field("status") ?? "";
     const client = clients.slice(clients.lastIndexOf(",") + 1).trim();
     return { time, client, method, target, status: /^\d{3}$/.test(status) ? Number(status) : 0, field };

@@ -1,3 +1,4 @@
+import { parseIPv4 } from "../../policy/address/address.js";
 import { type Client, type ClientFinder, UNKNOWN } from "../../policy/address/client-finder.js";
 import type { Framework } from "../../policy/framework.js";
 import { copyOf, type LogLine } from "./log-line.js";
@@ -12,19 +13,15 @@ export const logged: Framework<LogLine> = {
   peer: (line) => line.client,
 };
 
-export interface LogClient extends Client {
-  /** Clients that are counted together share it. */
-  readonly id: number;
-}
-
 const MAX_CLIENTS = 8_000_000;
 
 /** Numbers the clients of a log, as the policy tells them apart. A host name is a client too. */
 export class LogClients {
-  /** One for each key, by its id. */
-  readonly all: LogClient[] = [];
-  readonly #byText = new Map<string, LogClient>();
-  readonly #byKey = new Map<string, LogClient>();
+  /** One for each key, by its number. */
+  readonly all: Client[] = [];
+  /** An IPv4 address is here as its bits, which are quicker to look up. */
+  readonly #byAddress = new Map<string | number, number>();
+  readonly #byKey = new Map<string, number>();
 
   /** Unless `forwarded`, a line's own address is its client's. */
   constructor(
@@ -32,25 +29,25 @@ export class LogClients {
     private readonly forwarded: boolean,
   ) {}
 
-  of(line: LogLine): LogClient {
-    const text = (this.forwarded && this.finder.find(line)?.address) || line.client;
-    return this.#byText.get(text) ?? this.#add(copyOf(text));
+  addressOf(line: LogLine): string {
+    return (this.forwarded && this.finder.find(line)?.address) || line.client;
   }
 
-  #add(text: string): LogClient {
+  numberOf(address: string): number {
+    return this.#byAddress.get(parseIPv4(address) ?? address) ?? this.#add(copyOf(address));
+  }
+
+  #add(address: string): number {
     if (this.all.length === MAX_CLIENTS)
       throw new Error("the logs have over 8,000,000 clients. Give a shorter time of them.");
-    const found = this.finder.describe(text);
-    const key = found === UNKNOWN ? text.toLowerCase().replace(/:\d+$/, "") : found.key;
-    const known = this.#byKey.get(key);
-    const { address, allowed, denied, proxy, loopback } = found;
-    const client = { address, key, allowed, denied, proxy, loopback, id: known?.id ?? this.all.length };
-    if (!known) {
-      this.all.push(client);
-      this.#byKey.set(key, client);
-    }
+    const found = this.finder.describe(address);
+    const client =
+      found === UNKNOWN ? { ...UNKNOWN, key: address.toLowerCase().replace(/:\d+$/, "") } : found;
+    const number = this.#byKey.get(client.key) ?? this.all.push(client) - 1;
+    this.#byKey.set(client.key, number);
     // Ports and IPv6's many addresses would make this grow with the lines.
-    if (text === key || this.#byText.size < 2 * this.all.length + 10_000) this.#byText.set(text, client);
-    return client;
+    if (this.#byAddress.size < 2 * this.all.length + 10_000)
+      this.#byAddress.set(parseIPv4(address) ?? address, number);
+    return number;
   }
 }

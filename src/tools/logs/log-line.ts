@@ -32,18 +32,13 @@ export function present(value: unknown): string | undefined {
     : undefined;
 }
 
-const COMMON_METHODS = ["GET", "POST", "PUT", "HEAD", "DELETE", "OPTIONS", "PATCH"];
+/** As a pattern's source. */
+export const METHOD = "[A-Z][A-Z-]{2,11}";
+export const IS_METHOD = new RegExp(`^${METHOD}$`);
 
-/** The method that stands between these two places, if one does. */
-export function methodAt(text: string, start: number, end: number): string | undefined {
-  for (const method of COMMON_METHODS)
-    if (method.length === end - start && text.startsWith(method, start)) return method;
-  const other = text.slice(start, end);
-  return /^[A-Z][A-Z-]{2,11}$/.test(other) ? other : undefined;
-}
-
-/** Where the target of a request line ends: before its protocol, if it names one. */
-export function targetEnd(text: string, start: number, end: number): number {
-  const space = text.lastIndexOf(" ", end - 1);
-  return space > start && text.startsWith("HTTP/", space + 1) ? space : end;
+/** The number that these digits make. `Number` would first need them as a text of their own. */
+export function digitsAt(text: string, start: number, count: number): number {
+  let value = 0;
+  for (let index = start; index < start + count; index++) value = value * 10 + text.charCodeAt(index) - 48;
+  return value;
 }

@@ -1,3 +1,5 @@
+import { digitsAt } from "./log-line.js";
+
 const MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 const CLOCK = String.raw`(\d\d):(\d\d):(\d\d)([.,]\d+)? ?(?:Z|UTC|GMT|([+-])(\d\d):?(\d\d)?)?`;
 const APACHE = new RegExp(String.raw`^(\d\d?)/([a-z]{3})/(\d{4})[: ]${CLOCK}$`, "i");
@@ -19,12 +21,12 @@ function fromParts(year: string, month: number, day: string, clock: (string | un
 }
 
 function fromText(text: string): number {
+  if (/^\d+(?:\.\d+)?$/.test(text)) return fromEpoch(Number(text));
   const apache = APACHE.exec(text);
   if (apache)
     return fromParts(apache[3], MONTHS.indexOf(apache[2].toLowerCase()), apache[1], apache.slice(4));
   const iso = ISO.exec(text);
-  if (iso) return fromParts(iso[1], Number(iso[2]) - 1, iso[3], iso.slice(4));
-  return /^\d+(\.\d+)?$/.test(text) ? fromEpoch(Number(text)) : Number.NaN;
+  return iso ? fromParts(iso[1], Number(iso[2]) - 1, iso[3], iso.slice(4)) : Number.NaN;
 }
 
 /** Seconds, or their thousandths, millionths or billionths: for any time since 1973 its size tells which. */
@@ -33,39 +35,30 @@ function fromEpoch(value: number): number {
   return value >= 1e8 ? Math.floor(value / perMs + 0.001) : Number.NaN;
 }
 
-/** Epoch milliseconds, or `undefined` if it is no time. A time with no zone is in UTC. */
-export function parseTime(value: unknown): number | undefined {
-  const ms =
-    typeof value === "number" ? fromEpoch(value) : typeof value === "string" ? fromText(value) : Number.NaN;
-  return ms >= 0 && ms < LATEST_MS ? ms : undefined;
-}
-
-/** The shape of `17/May/2015:10:05:03 +0000`. */
-const enum Usual {
-  Length = 26,
+/** In `17/May/2015:10:05:03 +0000`. */
+const enum Place {
   Minutes = 15,
   Seconds = 18,
-  Zone = 20,
 }
-let latestHour = { head: "", tail: "", ms: 0 };
+/** Matches the times in Apache's form of one hour: the latest that had to be worked out. */
+let hour = { pattern: /$./, startMs: 0 };
+let missesInARow = 0;
 
-function sixtieths(text: string, at: number): number {
-  const tens = text.charCodeAt(at) - 48;
-  const ones = text.charCodeAt(at + 1) - 48;
-  return tens >= 0 && tens < 6 && ones >= 0 && ones < 10 ? tens * 10 + ones : Number.NaN;
-}
+const msIntoHour = (text: string): number =>
+  (digitsAt(text, Place.Minutes, 2) * 60 + digitsAt(text, Place.Seconds, 2)) * 1000;
 
-/** `parseTime` for a piece of a text. It is quick for a time in Apache's form and in the hour of the last one. */
-export function parseTimeAt(text: string, start: number, end: number): number | undefined {
-  if (end - start !== Usual.Length || text[start + 2] !== "/" || text[start + Usual.Seconds - 1] !== ":")
-    return parseTime(text.slice(start, end));
-  const withinHour =
-    (sixtieths(text, start + Usual.Minutes) * 60 + sixtieths(text, start + Usual.Seconds)) * 1000;
-  const head = text.slice(start, start + Usual.Minutes);
-  const tail = text.slice(start + Usual.Zone, end);
-  if (withinHour >= 0 && head === latestHour.head && tail === latestHour.tail)
-    return latestHour.ms + withinHour;
-  const time = parseTime(text.slice(start, end));
-  if (time !== undefined && withinHour >= 0) latestHour = { head, tail, ms: time - withinHour };
-  return time;
+/** Epoch milliseconds, or `undefined` if it is no time. A time with no zone is in UTC. */
+export function parseTime(text: string): number | undefined {
+  if (hour.pattern.test(text)) {
+    missesInARow = 0;
+    return hour.startMs + msIntoHour(text);
+  }
+  const ms = fromText(text);
+  if (!(ms >= 0 && ms < LATEST_MS)) return undefined;
+  // A new pattern costs as much as many lines, so lines that go back and forth over an hour's end get none.
+  const [, head, zone] =
+    (++missesInARow % 32 === 0 && /^(\d\d\/\w+\/\d+:\d\d):\d\d:[0-5]\d ([+-]\d{4})$/.exec(text)) || [];
+  if (head)
+    hour = { pattern: new RegExp(`^${head}:[0-5]\\d:[0-5]\\d \\${zone}$`), startMs: ms - msIntoHour(text) };
+  return ms;
 }

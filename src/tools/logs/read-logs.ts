@@ -33,6 +33,15 @@ const SHOWN_LENGTH = 100;
 /** A byte order mark, where files were joined too; the zeros that truncating a log leaves; indentation. */
 const LEADING_JUNK = /^[\s\p{Cc}\ufffd]+/u;
 
+// biome-ignore lint/suspicious/noControlCharactersInRegex: a terminal's colour codes start with one
+const COLOURS = /\x1b\[[\d;]*m/g;
+
+function tidied(line: string): string {
+  const plain = line.includes("\x1b") ? line.replace(COLOURS, "") : line;
+  const code = plain.charCodeAt(0);
+  return code > 32 && code < 127 ? plain : plain.replace(LEADING_JUNK, "");
+}
+
 const nameOf = (path: string): string => (path === STANDARD_INPUT ? "standard input" : path);
 
 /** The size of them all, or 0 if that is not known. */
@@ -89,8 +98,7 @@ export async function readLogs(
     let firstFault: Unreadable | undefined;
     const onLine = (written: string | undefined): void => {
       number++;
-      const code = written?.charCodeAt(0) as number;
-      const line = code > 32 && code < 127 ? written : written?.replace(LEADING_JUNK, "");
+      const line = written && tidied(written);
       if (line === "") return;
       const parsed = line === undefined ? "it is over 1 MiB long" : parse(line);
       if (typeof parsed !== "string") {

@@ -7,7 +7,8 @@ const RECORD_BYTES = 16;
 const STATUSES = 1024;
 const RUN_BITS = 18;
 const RUN_RECORDS = 2 ** RUN_BITS;
-const BLOCK_RECORDS = 2048;
+const BLOCK_RECORDS = 1024;
+const GROUPS = 64;
 /** The bits of a time that share the low half of a sort key with the record's index. */
 const LOW_TIMES = 2 ** (32 - RUN_BITS);
 
@@ -97,6 +98,7 @@ export class Cursor {
  * them in runs, keeps those in a temporary file, and merges them as they are read.
  */
 export class TimeOrder implements Disposable {
+  readonly groups: number;
   count = 0;
   firstTime = Infinity;
   lastTime = -Infinity;
@@ -105,8 +107,15 @@ export class TimeOrder implements Disposable {
   readonly #keys = new BigUint64Array(RUN_RECORDS);
   readonly #file: number;
   #written = 0;
+  /** For each run: where each group's records start in the file, and where the last group's end. */
+  readonly #starts: number[][] = [];
 
-  constructor() {
+  /**
+   * If no client's requests bear on another's, `apart` deals the clients into groups that are gone through in
+   * turn. A group's counts then fit in the processor's cache, which makes a replay twice as fast.
+   */
+  constructor(apart: boolean) {
+    this.groups = apart ? GROUPS : 1;
     const folder = mkdtempSync(join(tmpdir(), "headgate-"));
     this.#file = openSync(join(folder, "requests"), "w+");
     // The open file lives on without a name, so no way of ending can leave it behind.
@@ -125,14 +134,10 @@ export class TimeOrder implements Disposable {
     if (index + 1 === RUN_RECORDS) this.#writeRun();
   }
 
-  cursor(): Cursor {
-    this.#writeRun();
-    const runs = Array.from(
-      { length: Math.max(1, Math.ceil(this.count / RUN_RECORDS)) },
-      (_, run) => run * RUN_RECORDS,
-    );
+  cursor(group: number): Cursor {
+    if (this.count > this.#written) this.#writeRun();
     return new Cursor(
-      runs.map((start) => new RunReader(this.#file, start, Math.min(start + RUN_RECORDS, this.count))),
+      this.#starts.map((starts) => new RunReader(this.#file, starts[group], starts[group + 1])),
     );
   }
 
@@ -152,9 +157,15 @@ export class TimeOrder implements Disposable {
     }
     this.#keys.subarray(0, count).sort();
     const [from, to] = [this.#run.words, this.#sorted.words];
+    const groupAt = (index: number): number => from[index * 4 + 2] & (this.groups - 1);
+    const next = new Array<number>(this.groups + 1).fill(0);
+    for (let index = 0; index < count; index++) next[groupAt(index) + 1]++;
+    for (let group = 1; group < next.length; group++) next[group] += next[group - 1];
+    this.#starts.push(next.map((start) => this.#written + start));
     for (let index = 0; index < count; index++) {
       const source = halves[index * 2] & (RUN_RECORDS - 1);
-      for (let word = 0; word < 4; word++) to[index * 4 + word] = from[source * 4 + word];
+      const place = next[groupAt(source)]++;
+      for (let word = 0; word < 4; word++) to[place * 4 + word] = from[source * 4 + word];
     }
     writeFileSync(this.#file, to.subarray(0, count * 4));
     this.#written = this.count;

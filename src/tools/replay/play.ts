@@ -5,8 +5,10 @@ import type { Charge } from "../../policy/charges.js";
 import type { OpenPolicy, RuleMatch } from "../../policy/open-policy.js";
 import type { PolicySpec } from "../../policy/read-policy.js";
 import type { RuleSpec } from "../../policy/read-rule.js";
+import type { MemoryStore } from "../../stores/memory/memory-store.js";
 import { formatShare } from "../../view/text.js";
 import type { LogLine } from "../logs/log-line.js";
+import type { Cursor } from "../logs/time-order.js";
 import type { Progress } from "../progress.js";
 import { chargesOf } from "./charges-of.js";
 import { openOnClock } from "./log-policy.js";
@@ -28,12 +30,10 @@ const isAllowed = (verdict: Verdict): boolean => verdict.allowed;
 const hasTicket = (charge: Charge): boolean => charge.ticket !== undefined;
 
 /** As in a live request: the enforced rules in one charge, then each shadow rule in its own. */
-function chargeGroups(policy: OpenPolicy<LogLine>, line: LogLine): RuleMatch[][] {
+function chargeLists(policy: OpenPolicy<LogLine>, line: LogLine): RuleMatch[][] {
   const matches = policy.match(line, undefined) ?? [];
-  return [
-    matches.filter(({ value }) => !value.shadow),
-    ...matches.filter(({ value }) => value.shadow).map((match) => [match]),
-  ];
+  const shadows = matches.filter(({ value }) => value.shadow).map((match) => [match]);
+  return [matches.filter(({ value }) => !value.shadow), ...shadows];
 }
 
 /** Puts each request to the policy engine, at its own time. A response is taken to come at once. */
@@ -42,12 +42,14 @@ export async function play(
   spec: PolicySpec,
   progress: Progress,
 ): Promise<Played> {
-  const request = order.cursor();
+  let request: Cursor = order.cursor(0);
   const policy = openOnClock(spec, () => request.time);
   const steps = stepsOver(order.firstTime, order.lastTime);
   const [enforced, shadow] = [new ReplayTally(steps), new ReplayTally(steps)];
   const tallies = new Map<RuleSpec, ReplayTally>(spec.rules.map((rule) => [rule, new ReplayTally(steps)]));
-  const groupsByShape = shapes.map((shape) => (typeof shape === "string" ? [] : chargeGroups(policy, shape)));
+  const listsByShape = shapes.map((shape) => (typeof shape === "string" ? [] : chargeLists(policy, shape)));
+  let played = 0;
+  const describe = (): string => `Replaying: ${formatShare(played, order.count)}`;
 
   /** A rule that had room for a request which another rule denied counts it as neither. */
   function tallyRules(charges: Charge[], verdicts: Verdict[], passed: boolean, step: number): void {
@@ -62,30 +64,37 @@ export async function play(
     }
   }
 
-  for (let played = 0; request.next(); played++) {
-    if (played % PROGRESS_EVERY === 0) progress(() => `Replaying: ${formatShare(played, order.count)}`);
-    const step = Math.floor((request.time - steps.startMs) / steps.stepMs);
-    const shape = shapes[request.shape];
-    const client = clients[request.client];
-    const groups = groupsByShape[request.shape];
-    let allowed = shape !== "refused";
-    let shadowDenied = false;
-    for (let index = 0; allowed && index < groups.length; index++) {
-      const charges = chargesOf(policy, shape as LogLine, client, groups[index]);
-      if (charges.length === 0) continue;
-      const answer = applyCharges(policy.ledger, charges, false, asIs);
-      const verdicts = answer instanceof Promise ? await answer : answer;
-      const passed = verdicts.every(isAllowed);
-      tallyRules(charges, verdicts, passed, step);
-      if (passed && charges.some(hasTicket))
-        await new Admission(policy, shape, charges, verdicts).end(request.status || undefined);
-      if (index === 0) allowed = passed;
-      else shadowDenied ||= !passed;
+  async function playGroup(): Promise<void> {
+    while (request.next()) {
+      if (played++ % PROGRESS_EVERY === 0) progress(describe);
+      const step = Math.floor((request.time - steps.startMs) / steps.stepMs);
+      const shape = shapes[request.shape];
+      const client = clients[request.client];
+      const lists = listsByShape[request.shape];
+      let allowed = shape !== "refused";
+      let shadowDenied = false;
+      for (let index = 0; allowed && index < lists.length; index++) {
+        const charges = chargesOf(policy, shape as LogLine, client, lists[index]);
+        if (charges.length === 0) continue;
+        const answer = applyCharges(policy.ledger, charges, false, asIs);
+        const verdicts = answer instanceof Promise ? await answer : answer;
+        const passed = verdicts.every(isAllowed);
+        tallyRules(charges, verdicts, passed, step);
+        if (passed && charges.some(hasTicket))
+          await new Admission(policy, shape, charges, verdicts).end(request.status || undefined);
+        if (index === 0) allowed = passed;
+        else shadowDenied ||= !passed;
+      }
+      if (allowed) enforced.allowedOverTime[step]++;
+      else enforced.deny(step, request.time, client.key);
+      if (shadowDenied) shadow.deny(step, request.time, client.key);
     }
-    if (allowed) enforced.allowedOverTime[step]++;
-    else enforced.deny(step, request.time, client.key);
-    if (shadowDenied) shadow.deny(step, request.time, client.key);
   }
-  await policy.ledger.store.close();
+
+  for (let group = 0; group < order.groups; group++) {
+    request = order.cursor(group);
+    await playGroup();
+    (policy.ledger.store as MemoryStore).clear();
+  }
   return { steps, enforced, shadow, rules: new Map([...tallies].map(([{ name }, tally]) => [name, tally])) };
 }

@@ -109,12 +109,14 @@ export async function record(
   );
   const clients = new LogClients(policy.clients, Boolean(logPolicy.addresses.trustProxy));
   const shapes = new Shapes(policy, logPolicy);
+  const hasLists = !logPolicy.addresses.allow.empty || !logPolicy.addresses.deny.empty;
   let hasStatus = false;
   let hasMilliseconds = false;
   const reading = await readLogs(source, (line) => {
-    const client = clients.of(line);
-    const shape = client.denied ? REFUSED : client.allowed ? UNLIMITED : shapes.of(line);
-    order.add(line.time, line.status, client.id, shape);
+    const address = clients.addressOf(line);
+    const listed = hasLists ? policy.clients.describe(address, false) : UNKNOWN;
+    const shape = listed.denied ? REFUSED : listed.allowed ? UNLIMITED : shapes.of(line);
+    order.add(line.time, line.status, clients.numberOf(address), shape);
     hasStatus ||= line.status > 0;
     hasMilliseconds ||= !Number.isInteger(line.time / 1000);
   });

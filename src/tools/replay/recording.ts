@@ -1,4 +1,4 @@
-import type { LogClient } from "../logs/log-clients.js";
+import type { Client } from "../../policy/address/client-finder.js";
 import type { LogLine } from "../logs/log-line.js";
 import type { Reading } from "../logs/read-logs.js";
 import type { TimeOrder } from "../logs/time-order.js";
@@ -10,6 +10,6 @@ export type Shape = LogLine | "unlimited" | "refused";
 export interface Recording extends Reading {
   /** Its records hold indexes into the two lists. */
   readonly order: TimeOrder;
-  readonly clients: readonly LogClient[];
+  readonly clients: readonly Client[];
   readonly shapes: readonly Shape[];
 }

@@ -94,8 +94,8 @@ function figuresOf(
     allowed: tally.allowed,
     denied: tally.denied,
     clientsAffected: tally.clients.size,
-    firstDenial: tally.firstDenial === undefined ? null : iso(tally.firstDenial),
-    lastDenial: tally.lastDenial === undefined ? null : iso(tally.lastDenial),
+    firstDenial: tally.denied === 0 ? null : iso(tally.firstDenial),
+    lastDenial: tally.denied === 0 ? null : iso(tally.lastDenial),
     worst: tally
       .worst()
       .map(({ client, denied, first, last }) => ({ client, denied, first: iso(first), last: iso(last) })),
@@ -106,7 +106,7 @@ function figuresOf(
 /** Runs logs through a policy file, in memory and on their own clock. */
 export async function replay(source: LogSource, policyPath: string, compare: boolean): Promise<Replay> {
   const policy = await withOfflinePolicy(policyPath, readLogPolicy);
-  using order = new TimeOrder();
+  using order = new TimeOrder(policy.rules.every(({ by }) => by.some(({ kind }) => kind === "ip")));
   const recording = await record(source, policy, order);
   const standings = new Map(policy.rules.map((rule) => [rule, standingOf(rule, policy, recording.seen)]));
   const judged = policy.rules.filter((rule) => standings.get(rule)?.judged);

@@ -30,8 +30,8 @@ export class ReplayTally {
   readonly allowedOverTime: Float64Array;
   readonly deniedOverTime: Float64Array;
   readonly clients = new Map<string, DeniedClient>();
-  firstDenial: number | undefined;
-  lastDenial: number | undefined;
+  firstDenial = Infinity;
+  lastDenial = -Infinity;
 
   constructor(steps: Steps) {
     this.allowedOverTime = new Float64Array(steps.count);
@@ -48,8 +48,8 @@ export class ReplayTally {
 
   deny(step: number, time: number, client: string): void {
     this.deniedOverTime[step]++;
-    this.firstDenial ??= time;
-    this.lastDenial = time;
+    this.firstDenial = Math.min(this.firstDenial, time);
+    this.lastDenial = Math.max(this.lastDenial, time);
     const known = this.clients.get(client);
     if (known) {
       known.denied++;
@@ -58,6 +58,6 @@ export class ReplayTally {
   }
 
   worst(most = MAX_WORST): DeniedClient[] {
-    return [...this.clients.values()].sort((a, b) => b.denied - a.denied).slice(0, most);
+    return [...this.clients.values()].sort((a, b) => b.denied - a.denied || a.first - b.first).slice(0, most);
   }
 }

@@ -13,13 +13,15 @@ export function peaksOf(
 ): Uint32Array[] {
   const table = (): Uint32Array[] => Array.from({ length: rules }, () => new Uint32Array(clients));
   const [inSpan, peaks] = [table(), table()];
-  const [newest, oldest] = [order.cursor(), order.cursor()];
-  oldest.next();
-  while (newest.next()) {
-    for (; oldest.time <= newest.time - perMs; oldest.next())
-      for (const rule of rulesOfShape[oldest.shape]) inSpan[rule][oldest.client]--;
-    for (const rule of rulesOfShape[newest.shape])
-      peaks[rule][newest.client] = Math.max(peaks[rule][newest.client], ++inSpan[rule][newest.client]);
+  for (let group = 0; group < order.groups; group++) {
+    const [newest, oldest] = [order.cursor(group), order.cursor(group)];
+    oldest.next();
+    while (newest.next()) {
+      for (; oldest.time <= newest.time - perMs; oldest.next())
+        for (const rule of rulesOfShape[oldest.shape]) inSpan[rule][oldest.client]--;
+      for (const rule of rulesOfShape[newest.shape])
+        peaks[rule][newest.client] = Math.max(peaks[rule][newest.client], ++inSpan[rule][newest.client]);
+    }
   }
   return peaks;
 }

@@ -100,11 +100,11 @@ export async function suggest(
       rules: drafts.map((draft, rule) => ({ ...draft, limits: `${limits[rule] ?? 1}/${per}`, shadow: true })),
     });
 
-  using order = new TimeOrder();
+  using order = new TimeOrder(true);
   const clients = new LogClients(openOnClock(policyOf([]), Date.now).clients, Boolean(trustProxy));
   const shapes = new PathShapes();
   const reading = await readLogs(source, (line) =>
-    order.add(line.time, line.status, clients.of(line).id, shapes.of(line)),
+    order.add(line.time, line.status, clients.numberOf(clients.addressOf(line)), shapes.of(line)),
   );
   const recording: Recording = { ...reading, order, clients: clients.all, shapes: shapes.all };
 
@@ -123,7 +123,7 @@ export async function suggest(
 
   const mostOutliers = Math.floor((clients.all.length * (100 - coverage)) / 100 + 1e-6);
   let limits = chooseLimits(peaks, mostOutliers);
-  const idOf = new Map(clients.all.map(({ key, id }) => [key, id]));
+  const idOf = new Map(clients.all.map(({ key }, id) => [key, id]));
   let played: Played;
   // Above a limit of 100 a unit may come back a little late, which can touch a client who peaked just within it.
   for (;;) {
@@ -154,7 +154,7 @@ export async function suggest(
       clientsAffected: affected.size,
     };
   });
-  const busiest = clients.all.toSorted((a, b) => peaks[0][b.id] - peaks[0][a.id]).slice(0, BUSIEST);
+  const busiest = [...peaks[0].keys()].sort((a, b) => peaks[0][b] - peaks[0][a]).slice(0, BUSIEST);
   return {
     requests: order.count,
     clients: clients.all.length,
@@ -167,7 +167,7 @@ export async function suggest(
     denied: played.shadow.denied,
     clientsAffected: played.shadow.clients.size,
     outliers,
-    busiest: busiest.map(({ key, id }) => ({ client: key, peak: peaks[0][id] })),
+    busiest: busiest.map((id) => ({ client: clients.all[id].key, peak: peaks[0][id] })),
     rules,
     endpoints: endpoints.slice(0, MAX_LISTED),
   };
