@@ -2,7 +2,7 @@
 import { cpus } from "node:os";
 import { compare } from "./support/compare.js";
 
-const SUITES = ["memory", "redis", "cas", "http", "service", "overload", "tools"];
+const SUITES = ["memory", "pauses", "redis", "cas", "http", "service", "overload", "tools", "wide"];
 const words = process.argv.slice(2).map((word) => word.toLowerCase());
 
 console.log(`Node ${process.version}, ${cpus().length} cores of ${cpus()[0].model}`);

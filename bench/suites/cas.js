@@ -1,9 +1,9 @@
 import { fetchHazelcast, startHazelcast } from "../../test/support/hazelcast-server.js";
 import { startMemcached } from "../../test/support/memcached-server.js";
-import { ensureInstalled } from "../../test/support/programs.js";
+import { requireInstalled } from "../../test/support/programs.js";
 import { timesFastest } from "../support/compare.js";
-import { addresses, throughput } from "../support/load.js";
-import { checkOn, LIMIT } from "./redis.js";
+import { LIMIT, limiterOn } from "../support/limiters.js";
+import { keysOf, throughput } from "../support/load.js";
 
 const PLAIN_SWAP = "a plain get and replaceIfSame";
 const POOLS = [1, 10];
@@ -48,30 +48,30 @@ async function checkOf(name, { kind, address }) {
       address,
       POOLS.find((size) => flexibleWith(size) === name),
     );
-  if (kind === "Memcached")
-    return checkOn((await import("headgate/memcached")).memcachedStore({ servers: [address] }));
-  return checkOn(
-    (await import("headgate/hazelcast")).hazelcastStore({ members: [address], clusterName: "test" }),
-  );
+  const store =
+    kind === "Memcached"
+      ? (await import("headgate/memcached")).memcachedStore({ servers: [address] })
+      : (await import("headgate/hazelcast")).hazelcastStore({ members: [address], clusterName: "test" });
+  return (await limiterOn(store)).check;
 }
 
 export async function prepare(name, settings) {
   const check = await checkOf(name, settings);
-  const keys = addresses(settings.keyCount);
-  await throughput(check, keys, 64, 1000);
-  return () => throughput(check, keys, 256);
+  const next = keysOf(settings);
+  await throughput(check, next, 64, 1000);
+  return async () => (await throughput(check, next, 256)).perSecond;
 }
 
 const KINDS = {
   Memcached: {
     peers: POOLS.map(flexibleWith),
     label: "rate-limiter-flexible",
-    start: () => ensureInstalled("memcached") && startMemcached(),
+    start: () => requireInstalled("memcached") ?? startMemcached(),
   },
   Hazelcast: {
     peers: [PLAIN_SWAP],
     label: PLAIN_SWAP,
-    start: () => ensureInstalled("java") && (fetchHazelcast() ?? startHazelcast()),
+    start: () => requireInstalled("java") ?? fetchHazelcast() ?? startHazelcast(),
   },
 };
 

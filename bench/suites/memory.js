@@ -14,6 +14,13 @@ const CONTENDERS = {
       for (let index = 0; index < keys.length; index++) sink.left = limiter.checkSync(keys[index]).remaining;
     };
   },
+  async "@joint-ops/hitlimit"({ limit }) {
+    const store = (await import("@joint-ops/hitlimit/stores/memory")).memoryStore();
+    return (keys) => {
+      for (let index = 0; index < keys.length; index++)
+        sink.left = limit - store.hit(keys[index], WINDOW_MS, limit).count;
+    };
+  },
   async "@fastify/rate-limit"({ limit, keyCount }) {
     const { default: LocalStore } = await import("@fastify/rate-limit/store/LocalStore.js");
     const store = new LocalStore(false, false, keyCount);
@@ -81,6 +88,7 @@ export const scenarios = [
     warmUpRounds: 15,
     settings: { keyCount: 10_000, limit: 1e9 },
     goals: [
+      timesFastest("@joint-ops/hitlimit", ["@joint-ops/hitlimit"], 1),
       timesFastest("@fastify/rate-limit", ["@fastify/rate-limit"], 1.1),
       timesFastest("express-rate-limit", ["express-rate-limit"], 2),
       timesFastest("rate-limiter-flexible", ["rate-limiter-flexible"], 4),

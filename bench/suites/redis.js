@@ -1,55 +1,37 @@
-import { Cluster, Redis } from "ioredis";
+import { Redis } from "ioredis";
 import { requireInstalled } from "../../test/support/programs.js";
 import { startCluster } from "../../test/support/redis-groups.js";
 import { startRedis } from "../../test/support/redis-server.js";
 import { freePort } from "../../test/support/server-process.js";
 import { timesFastest } from "../support/compare.js";
-import { addresses, throughput } from "../support/load.js";
+import { callOf, FLEXIBLE, HITLIMIT, limiterOn, PIPELINED } from "../support/limiters.js";
+import { keysOf, throughput } from "../support/load.js";
 
-export const LIMIT = 1e9;
-
-const PEERS = {
-  async "rate-limiter-flexible"(client, keyPrefix) {
-    const { RateLimiterRedis } = await import("rate-limiter-flexible");
-    const limiter = new RateLimiterRedis({ storeClient: client, points: LIMIT, duration: 60, keyPrefix });
-    return (key) => limiter.consume(key);
-  },
-  async "rate-limit-redis"(client, prefix) {
-    const { RedisStore } = await import("rate-limit-redis");
-    // `call` would bypass auto-pipelining, and the named methods do not.
-    const sendCommand = (command, ...args) => client[command.toLowerCase()](...args);
-    const store = new RedisStore({ sendCommand, prefix });
-    await store.init({ windowMs: 60_000 });
-    return (key) => store.increment(key);
-  },
-};
 const IN_MEMORY = "headgate in memory";
-const PIPELINED = ", auto-pipelining";
-const peers = Object.keys(PEERS).flatMap((peer) => [peer, peer + PIPELINED]);
-
-/** Headgate's `check`. The timeout is long, and an outage ends the run: degraded checks must not pass for the store's. */
-export async function checkOn(store, options) {
-  const { createLimiter } = await import("headgate");
-  const onEvent = ({ message }) => process.exit(console.error(message) ?? 1);
-  return createLimiter({ name: "api", store, limits: `${LIMIT}/minute`, timeout: "10s", onEvent, ...options })
-    .check;
-}
-
-async function checkOf(name, { url, cluster, down }) {
-  if (name === IN_MEMORY) return checkOn(undefined);
-  if (name === "headgate") {
-    const { redisStore } = await import("headgate/redis");
-    return checkOn(redisStore({ url, cluster }), down && { onEvent() {} });
-  }
-  const options = { enableAutoPipelining: name.endsWith(PIPELINED) };
-  const client = cluster ? new Cluster(cluster, options) : new Redis(url, options);
-  return PEERS[name.replace(PIPELINED, "")](client, `peer${peers.indexOf(name)}`);
-}
+const both = (peer) => [peer, peer + PIPELINED];
+const PEERS = [FLEXIBLE, "rate-limit-redis", HITLIMIT].flatMap(both);
+const RATE = "a second";
+const CPU = "Redis µs each";
 
 export async function prepare(name, settings) {
-  const check = await checkOf(name, settings);
-  const keys = addresses(settings.keyCount);
-  return () => throughput(check, keys, settings.inFlight);
+  const call = name === IN_MEMORY ? (await limiterOn()).check : await callOf(name, settings);
+  const next = keysOf(settings);
+  const admin = settings.url && !settings.down && new Redis(settings.url);
+  const cpuSeconds = async () =>
+    admin
+      ? [...(await admin.info("cpu")).matchAll(/used_cpu_(?:sys|user):(\S+)/g)].reduce(
+          (sum, [, part]) => sum + Number(part),
+          0,
+        )
+      : 0;
+  if (settings.spendFirst)
+    for (let sent = 0; sent < settings.keyCount * settings.limit; sent += 500)
+      await Promise.all(Array.from({ length: 500 }, () => call(next())));
+  return async () => {
+    const before = await cpuSeconds();
+    const { calls, perSecond } = await throughput(call, next, settings.inFlight);
+    return { [RATE]: perSecond, [CPU]: (1e6 * ((await cpuSeconds()) - before)) / calls };
+  };
 }
 
 export async function startServer() {
@@ -58,33 +40,55 @@ export async function startServer() {
   return { settings: { url }, stop };
 }
 
-const scenario = (title, settings, atLeast) => ({
+export const redisScenario = (title, settings, atLeast, peers = PEERS) => ({
   title: `Redis, ${title}`,
-  unit: "checks a second",
+  unit: "calls",
   contenders: ["headgate", ...peers],
   start: startServer,
-  settings,
-  goals: [timesFastest("the fastest peer", peers, atLeast)],
+  settings: { inFlight: 256, keyCount: 10_000, ...settings },
+  goals: [timesFastest("the fastest peer", peers, atLeast, "headgate", RATE)],
 });
 
+function withCpuGoal(scenario) {
+  const value = (typical) =>
+    Math.max(...PEERS.map((peer) => typical((of) => of("headgate")[CPU] / of(peer)[CPU])));
+  return {
+    ...scenario,
+    goals: [...scenario.goals, { label: "share of the thriftiest peer's Redis CPU", value, atMost: 0.5 }],
+  };
+}
+
 export const scenarios = [
-  scenario("256 in flight, 10,000 keys", { inFlight: 256, keyCount: 10_000 }, 3),
-  scenario("256 in flight, one hot key", { inFlight: 256, keyCount: 1 }, 8),
-  scenario("one check at a time, 10,000 keys", { inFlight: 1, keyCount: 10_000 }, 0.9),
+  withCpuGoal(redisScenario("64 in flight, 10,000 keys", { inFlight: 64 }, 4)),
+  withCpuGoal(redisScenario("256 in flight, 10,000 keys", {}, 4)),
+  redisScenario("256 in flight, three limits against a union", { limits: 3 }, 6, both(FLEXIBLE)),
+  redisScenario("256 in flight, one hot key", { keyCount: 1 }, 15),
+  redisScenario(
+    "a flood of denials from 1,000 keys",
+    { keyCount: 1000, limit: 10, blocksInMemory: true, spendFirst: true },
+    2,
+    both(FLEXIBLE),
+  ),
+  redisScenario("one check at a time, 10,000 keys", { inFlight: 1 }, 1, [
+    FLEXIBLE,
+    "rate-limit-redis",
+    HITLIMIT,
+  ]),
   {
-    ...scenario("three-master cluster, 256 in flight, 10,000 keys", { inFlight: 256, keyCount: 10_000 }),
-    contenders: ["headgate", ...peers.slice(0, 2)],
+    ...redisScenario("three-master cluster, 256 in flight, 10,000 keys", {}, 2, both(FLEXIBLE)),
     async start() {
       const { urls, stop } = await startCluster();
       return { settings: { cluster: urls }, stop };
     },
-    goals: [timesFastest("rate-limiter-flexible", peers.slice(0, 2), 2)],
   },
   {
-    ...scenario("down, with the breaker open, 10,000 keys", { inFlight: 1, keyCount: 10_000, down: true }),
-    contenders: ["headgate", IN_MEMORY],
+    ...redisScenario(
+      "down, with the breaker open, against a check in memory",
+      { inFlight: 1, down: true },
+      0.5,
+      [IN_MEMORY],
+    ),
     runMs: 100,
     start: async () => ({ settings: { url: `redis://127.0.0.1:${await freePort()}` } }),
-    goals: [timesFastest("a memory check", [IN_MEMORY], 0.5)],
   },
 ];

@@ -8,8 +8,9 @@ import { startNginx } from "../../test/support/gateways.js";
 import { requireInstalled } from "../../test/support/programs.js";
 import { onFreePort, startProcess, temporaryFolder } from "../../test/support/server-process.js";
 import { timesFastest } from "../support/compare.js";
+import { LIMIT } from "../support/limiters.js";
 import { addresses, RUN_MS } from "../support/load.js";
-import { LIMIT, startServer } from "./redis.js";
+import { startServer } from "./redis.js";
 
 const BARE = "bare node:http";
 const NO_RULES = "headgate with no rules";

@@ -62,6 +62,14 @@ const format = (figure) => figure.toLocaleString("en-US", { maximumFractionDigit
  */
 export async function compare(suite, scenario) {
   const figures = await measure(suite, scenario);
+  const rounds = [...figures.values()][0];
+  const typical = (compute) => median(rounds.map((_, round) => compute((name) => figures.get(name)[round])));
+  if (scenario.brief) {
+    const firstOf = (figure) => Object.values(figure)[0] ?? figure;
+    const [ours, peer] = [...figures.values()].map((all) => format(median(all.map(firstOf))).padStart(12));
+    const ratio = format(scenario.goals[0].value(typical)).padStart(7);
+    return console.log(`${scenario.title.padEnd(52)}${ours}${peer}${ratio}  ${scenario.contenders[1]}`);
+  }
   console.log(`\n${scenario.title} (${scenario.unit})`);
   for (const [name, all] of figures) {
     const fields =
@@ -70,11 +78,9 @@ export async function compare(suite, scenario) {
         : Object.keys(all[0]).map((key) => [`, ${key}`, all.map((one) => one[key])]);
     for (const [suffix, values] of fields) {
       const range = `${format(Math.min(...values))} to ${format(Math.max(...values))}`;
-      console.log(`  ${(name + suffix).padEnd(44)}${format(median(values)).padStart(12)}   ${range}`);
+      console.log(`  ${(name + suffix).padEnd(56)}${format(median(values)).padStart(12)}   ${range}`);
     }
   }
-  const rounds = [...figures.values()][0];
-  const typical = (compute) => median(rounds.map((_, round) => compute((name) => figures.get(name)[round])));
   for (const { label, value, atLeast, atMost } of scenario.goals) {
     const result = value(typical);
     const goal = atLeast === undefined ? `at most ${atMost}` : `at least ${atLeast}`;
@@ -84,9 +90,10 @@ export async function compare(suite, scenario) {
   }
 }
 
-/** The goal of being so many times as fast as the fastest of these contenders. */
-export const timesFastest = (label, peers, atLeast, ours = "headgate") => ({
-  label: `times ${label}`,
-  value: (typical) => Math.min(...peers.map((peer) => typical((of) => of(ours) / of(peer)))),
-  atLeast,
-});
+/** The goal of being so many times as fast as the fastest of these contenders. `field` picks from their figures. */
+export function timesFastest(label, peers, atLeast, ours = "headgate", field = undefined) {
+  const speed = (figure) => (field ? figure[field] : figure);
+  const value = (typical) =>
+    Math.min(...peers.map((peer) => typical((of) => speed(of(ours)) / speed(of(peer)))));
+  return { label: `times ${label}`, value, atLeast };
+}
