@@ -6,6 +6,8 @@ export default defineConfig({
     exclude: ["**/node_modules/**"],
     globalSetup: "test/support/install-servers.js",
     setupFiles: "test/support/seed.js",
+    // Most tests wait on servers and timers.
+    maxWorkers: 2,
     maxConcurrency: 12,
     testTimeout: 60_000,
     hookTimeout: 60_000,

@@ -2,7 +2,7 @@ import { MAX_UNITS } from "../options/limit.js";
 import { badValue, type Place } from "../options/option-error.js";
 import { isRecord, ownValue, readRecord, readWhole } from "../options/read.js";
 import { digest } from "../stores/digest.js";
-import { asReservation, type Counter, isLeased, type Step, Verb } from "../stores/store.js";
+import { asReservation, type Counter, isLeased, type Step, stepOf, Verb, withVerb } from "../stores/store.js";
 
 /** Whom to count. `42` and `"42"` are one key. */
 export type KeyValue = string | number | bigint;
@@ -77,22 +77,18 @@ export class StepReader {
 
   /** A step for every limit. */
   charges(verb: Verb.Charge | Verb.Peek, key: unknown, cost: unknown): Step[] {
-    if (this.counters.length === 1 && cost === undefined && isPlainKey(key)) {
-      return [{ verb, counter: this.counters[0], key, amount: 1 }];
-    }
+    const { counters } = this;
+    if (counters.length === 1 && typeof key === "string" && typeof cost !== "object")
+      return [stepOf(verb, counters[0], readKey(key, KEY), amountFor(counters[0], readCost(cost, COST)))];
     const keys = this.#byName(key, KEY);
     const costs = this.#byName(cost, COST);
     const oneKey = keys ? "" : readKey(key, KEY);
     const oneCost = costs ? 0 : readCost(cost, COST);
-    return this.counters.map((counter) => ({
-      verb,
-      counter,
-      key: keys ? readKey(ownValue(keys, counter.name), [...KEY, counter.name]) : oneKey,
-      amount: amountFor(
-        counter,
-        costs ? readCost(ownValue(costs, counter.name), [...COST, counter.name]) : oneCost,
-      ),
-    }));
+    return counters.map((counter) => {
+      const ownKey = keys ? readKey(ownValue(keys, counter.name), [...KEY, counter.name]) : oneKey;
+      const ownCost = costs ? readCost(ownValue(costs, counter.name), [...COST, counter.name]) : oneCost;
+      return stepOf(verb, counter, ownKey, amountFor(counter, ownCost));
+    });
   }
 
   /** Charges that can be refunded. */
@@ -105,8 +101,9 @@ export class StepReader {
     const keys = this.#byName(key, KEY);
     const named = keys ? this.counters.filter(({ name }) => Object.hasOwn(keys, name)) : this.counters;
     if (named.length === 0) throw badValue(KEY, key, `Name at least one of: ${this.#names.join(", ")}.`);
-    const steps = new StepReader(named).charges(Verb.Peek, key, 0);
-    return steps.map(({ counter, key: stored }) => ({ verb, counter, key: stored, amount }));
+    return (keys ? new StepReader(named) : this)
+      .charges(Verb.Peek, key, 0)
+      .map((step) => withVerb(step, verb, amount));
   }
 
   #byName(value: unknown, place: Place): Record<string, unknown> | undefined {

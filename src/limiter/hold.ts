@@ -1,6 +1,6 @@
 import { bucket } from "../algorithms/bucket.js";
 import { MAX_DURATION_MS, MAX_TIMER_MS } from "../options/duration.js";
-import { type Counter, isLeased, newTicket, type Step, Verb } from "../stores/store.js";
+import { type Counter, isLeased, newTicket, type Step, Verb, withVerb } from "../stores/store.js";
 import type { Ledger } from "./ledger.js";
 
 const RENEWALS_PER_LEASE = 3;
@@ -48,7 +48,7 @@ class Lease {
   }
 
   #apply(verb: Verb): void | Promise<void> {
-    return this.ledger.closed ? undefined : this.ledger.apply([{ ...this.#step, verb }], nothing);
+    return this.ledger.closed ? undefined : this.ledger.apply([withVerb(this.#step, verb)], nothing);
   }
 }
 
@@ -58,37 +58,40 @@ function mostOwed({ algorithm, limit, perMs }: Counter): number {
 }
 
 function correction(step: Step, actual: number): Step | undefined {
-  if (actual < step.amount) return { ...step, verb: Verb.Refund, amount: step.amount - actual };
+  if (actual < step.amount) return withVerb(step, Verb.Refund, step.amount - actual);
   const amount = Math.min(actual - step.amount, mostOwed(step.counter));
-  return amount > 0 ? { ...step, verb: Verb.Owe, amount } : undefined;
+  return amount > 0 ? withVerb(step, Verb.Owe, amount) : undefined;
 }
 
 /** The charges of one allowed request that are still to be settled, and the slots that it holds. */
 export class Hold<S extends Step = Step> {
-  readonly #unsettled: Map<S, Lease | undefined>;
+  /** `undefined` in the place of each that is settled. */
+  readonly #unsettled: (S | undefined)[];
+  readonly #leases: (Lease | undefined)[];
 
   constructor(
     private readonly ledger: Ledger,
     steps: readonly S[],
   ) {
-    this.#unsettled = new Map(
-      steps.map((step) => [step, isLeased(step.counter) ? new Lease(ledger, step) : undefined]),
-    );
+    this.#unsettled = steps.slice();
+    this.#leases = steps.map((step) => (isLeased(step.counter) ? new Lease(ledger, step) : undefined));
   }
 
   /** Settles each charge that `actualOf` gives a cost for, once. For a slot, any cost frees it. */
   async settle(actualOf: (step: S) => number | undefined): Promise<void> {
     const work: (void | Promise<void>)[] = [];
     const corrections: Step[] = [];
-    for (const [step, lease] of this.#unsettled) {
-      const actual = actualOf(step);
-      if (actual === undefined) continue;
-      this.#unsettled.delete(step);
+    for (let index = 0; index < this.#unsettled.length; index++) {
+      const step = this.#unsettled[index];
+      const actual = step && actualOf(step);
+      if (step === undefined || actual === undefined) continue;
+      this.#unsettled[index] = undefined;
+      const lease = this.#leases[index];
       const next = lease ? undefined : correction(step, actual);
       if (next) corrections.push(next);
-      work.push(lease?.release());
+      if (lease) work.push(lease.release());
     }
     if (corrections.length > 0 && !this.ledger.closed) work.push(this.ledger.apply(corrections, nothing));
-    await Promise.all(work);
+    if (work.some(Boolean)) await (work.length === 1 ? work[0] : Promise.all(work));
   }
 }

@@ -8,7 +8,7 @@ import { isLeased, type Step, Verb } from "../stores/store.js";
 import { type CheckOptions, costOption, isPlainKey, type Key, StepReader } from "./arguments.js";
 import { Ledger } from "./ledger.js";
 import { LEDGER_OPTIONS, type LedgerOptions, readLedgerOptions } from "./ledger-options.js";
-import { type Reservation, reservationOf } from "./reservation.js";
+import { HeldDecision, type Reservation } from "./reservation.js";
 import { limiterSubject } from "./subject.js";
 import { WaitingRoom } from "./waiting-room.js";
 
@@ -135,7 +135,7 @@ export function createLimiter(options: LimiterOptions): MemoryLimiter {
     },
     async reserve(key, callOptions) {
       const steps = reader.reservations(key, costOption(callOptions));
-      return watched(steps, (verdicts) => reservationOf(ledger, steps, verdicts));
+      return watched(steps, (verdicts) => new HeldDecision(ledger, steps, verdicts));
     },
     async wait(key, callOptions = {}) {
       if (leased) refuseLeased();
@@ -144,7 +144,8 @@ export function createLimiter(options: LimiterOptions): MemoryLimiter {
         throw badValue(["signal"], signal, "Give an AbortSignal.");
       const maxWaitMs = maxWait === undefined ? Infinity : readDuration(maxWait, ["maxWait"], 0);
       const steps = reader.reservations(key, cost);
-      const decision = await waitingRoom.wait(steps, maxWaitMs, signal);
+      const waited = waitingRoom.wait(steps, maxWaitMs, signal);
+      const decision = waited instanceof Promise ? await waited : waited;
       watcher?.decided(
         steps,
         steps.map(() => decision),

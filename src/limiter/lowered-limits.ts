@@ -1,6 +1,6 @@
 import type { Limit } from "../algorithms/rate.js";
 import type { Verdict } from "../decision.js";
-import { type Counter, isEdit, type Step } from "../stores/store.js";
+import { type Counter, isEdit, type Step, stepOf } from "../stores/store.js";
 
 interface Variant {
   readonly limit: Limit;
@@ -28,7 +28,7 @@ export class LoweredLimits {
       variant.counter = variant.open({ ...variant.limit, limit: part(limit), burst: burst && part(burst) });
       variant.factor = factor;
     }
-    return { ...step, counter: variant.counter };
+    return stepOf(step.verb, variant.counter, step.key, step.amount, step.ticket);
   }
 
   /** A cost that only the lowered limit cannot hold will pass again, so it is not `too-costly`. */

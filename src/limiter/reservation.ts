@@ -18,12 +18,26 @@ export interface Reservation extends Decision {
   [Symbol.asyncDispose](): Promise<void>;
 }
 
-export function reservationOf(ledger: Ledger, steps: readonly Step[], verdicts: Verdict[]): Reservation {
-  const decision = new JointVerdict(verdicts);
-  const hold = new Hold(ledger, decision.allowed ? steps : []);
-  const settle = async (actualCost?: Cost): Promise<void> => {
-    const actualOf = readActualCost(actualCost, steps);
-    await hold.settle((step) => actualOf(step) ?? step.amount);
-  };
-  return Object.assign(decision, { settle, cancel: () => settle(0), [Symbol.asyncDispose]: () => settle() });
+export class HeldDecision extends JointVerdict implements Reservation {
+  // Its own functions, so that they can be taken off it.
+  readonly settle: Reservation["settle"];
+  readonly cancel: Reservation["cancel"];
+
+  constructor(ledger: Ledger, steps: readonly Step[], verdicts: Verdict[]) {
+    super(verdicts);
+    const hold = new Hold(ledger, this.allowed ? steps : []);
+    this.settle = (actualCost) => {
+      try {
+        const actualOf = readActualCost(actualCost, steps);
+        return hold.settle((step) => actualOf(step) ?? step.amount);
+      } catch (error) {
+        return Promise.reject(error);
+      }
+    };
+    this.cancel = () => this.settle(0);
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.settle();
+  }
 }

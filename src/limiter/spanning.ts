@@ -1,5 +1,5 @@
 import type { Verdict } from "../decision.js";
-import { asReservation, isCharge, type Step, type Store, Verb } from "../stores/store.js";
+import { asReservation, isCharge, type Step, type Store, Verb, withVerb } from "../stores/store.js";
 
 /** Applies steps that the store can apply atomically. It never fails. */
 type ApplyGroup = (steps: Step[]) => Verdict[] | Promise<Verdict[]>;
@@ -17,8 +17,8 @@ export function groupsOf(store: Store, steps: readonly Step[]): number[][] {
 }
 
 const asRefund = (step: Step): Step =>
-  step.verb === Verb.Reserve ? { ...step, verb: Verb.Refund } : asGlance(step);
-const asGlance = (step: Step): Step => ({ ...step, verb: Verb.Glance });
+  step.verb === Verb.Reserve ? withVerb(step, Verb.Refund) : asGlance(step);
+const asGlance = (step: Step): Step => withVerb(step, Verb.Glance);
 
 /**
  * All or nothing over groups that no one call can reach: they are charged in turn, and refunded at a denial.

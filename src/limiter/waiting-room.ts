@@ -1,7 +1,7 @@
 import { bucket } from "../algorithms/bucket.js";
 import { log } from "../algorithms/log.js";
 import { combine, type Decision, Verdict } from "../decision.js";
-import { type Counter, closedError, type Step, Verb } from "../stores/store.js";
+import { type Counter, closedError, type Step, Verb, withVerb } from "../stores/store.js";
 import { Hold } from "./hold.js";
 import type { Ledger } from "./ledger.js";
 
@@ -62,7 +62,12 @@ export class WaitingRoom {
     signal?.throwIfAborted();
     if (steps.some(({ amount, counter }) => amount > counter.capacity))
       return this.ledger.apply(steps, combine);
-    const id = JSON.stringify(steps.map(({ key }) => key));
+    const id = steps.length === 1 ? steps[0].key : JSON.stringify(steps.map(({ key }) => key));
+    // In memory the answer is here before anyone else can come, so a caller who may go needs no queue.
+    if (!this.ledger.store.shared && !this.#queues.has(id) && !steps.some(({ counter }) => counter.queues)) {
+      const decision = this.ledger.apply(steps, combine) as Decision;
+      if (decision.allowed) return decision;
+    }
     const queue = this.#queues.get(id) ?? {
       waiters: new Set(),
       costs: steps.map(() => 0),
@@ -128,7 +133,7 @@ export class WaitingRoom {
     const { steps } = waiter;
     if (steps.some(({ counter }) => counter.queues)) {
       const outlook = await ledger.apply(
-        steps.map((step) => ({ ...step, verb: Verb.Peek })),
+        steps.map((step) => withVerb(step, Verb.Peek)),
         combine,
       );
       if (outlook.delayMs > LEAD_MS) return this.#pause(queue, waiter, outlook, outlook.delayMs, LEAD_MS);

@@ -42,12 +42,17 @@ export function parseDuration(text: string, leastMs = 1): number | string {
   return `A duration is whole milliseconds, from "${leastMs}ms" to "${formatDuration(MAX_DURATION_MS)}".`;
 }
 
+/** Callers of `block` and `wait` give the same text each time. */
+let latest: { value: unknown; ms: number } = { value: "1s", ms: 1000 };
+
 export function readDuration(value: unknown, place: Place, leastMs = 1): number {
+  if (value === latest.value && latest.ms >= leastMs) return latest.ms;
   const ms = parseDuration(
     typeof value === "string" || typeof value === "number" ? String(value) : "",
     leastMs,
   );
   if (typeof ms === "string") throw badValue(place, value, ms);
+  latest = { value, ms };
   return ms;
 }
 

@@ -50,9 +50,26 @@ export interface Step<C extends Counter = Counter> {
   readonly ticket?: Ticket;
 }
 
+/** Steps that are made here have one shape. Spreading one into another gives V8 a new shape each time. */
+export function stepOf<C extends Counter>(
+  verb: Verb,
+  counter: C,
+  key: string,
+  amount: number,
+  ticket?: Ticket,
+): Step<C> {
+  return { verb, counter, key, amount, ticket };
+}
+
+/** The step's key and ticket under another verb, and perhaps another amount. */
+export function withVerb(step: Step, verb: Verb, amount = step.amount): Step {
+  return stepOf(verb, step.counter, step.key, amount, step.ticket);
+}
+
 /** Turns a plain charge into one that can be refunded. */
 export function asReservation(step: Step): Step {
-  return step.verb === Verb.Charge ? { ...step, verb: Verb.Reserve, ticket: newTicket(step.amount) } : step;
+  const { verb, counter, key, amount } = step;
+  return verb === Verb.Charge ? stepOf(Verb.Reserve, counter, key, amount, newTicket(amount)) : step;
 }
 
 /** A verdict for each step, or `undefined` if a shared store failed. It may then have applied them, once. */

@@ -13,10 +13,12 @@ import {
   type Step,
   type Store,
   type StoreUser,
+  stepOf,
   Verb,
 } from "../store.js";
 import { Evictor } from "./evictor.js";
 import { rowOf, Slab, type Table } from "./slab.js";
+import { SlotIndex } from "./slot-index.js";
 import { Sweeper } from "./sweeper.js";
 
 export interface MemoryStoreOptions {
@@ -32,11 +34,13 @@ export interface MemoryCounter extends Counter {
   readonly unitShare: number;
 }
 
-/** A `Map` that keys pass through needs room for twice its size, and V8's holds 2^24. */
-const MAX_KEYS = 8_000_000;
+/** About a gigabyte. */
+export const MAX_KEYS = 8_000_000;
 const FULL_REPORT_INTERVAL_MS = 60_000;
 /** Each new key pays for a look at this many old ones, so keys are freed even when timers cannot run. */
 const SWEPT_PER_NEW_KEY = 2;
+/** A busy client's bucket is full again between its requests. To free and add its key each time would be slow. */
+const IDLE_MS = 1000;
 const SWEPT_BEFORE_EVICTING = 32;
 
 /** Stands in for every key that has no state. Nothing is ever spent on it. */
@@ -72,7 +76,7 @@ export class MemoryStore implements Store<MemoryCounter> {
   }
 
   open(counter: Counter): MemoryCounter {
-    const table = this.#tables.get(counter.id) ?? { counter, slots: new Map() };
+    const table = this.#tables.get(counter.id) ?? { counter, slots: new SlotIndex() };
     this.#tables.set(counter.id, table);
     const { id, name, algorithm, limit, perMs, capacity, sliceMs, queues, maxHoldMs } = counter;
     const unitShare = 1 / Math.max(1, capacity);
@@ -91,7 +95,8 @@ export class MemoryStore implements Store<MemoryCounter> {
     const now = this.clock();
     const commit = steps.length === 1 || steps.every((step) => this.#permits(step, now));
     const sizeBefore = this.#slab.size;
-    const verdicts = steps.map((step) => this.#run(step, now, commit));
+    const verdicts = new Array<Verdict>(steps.length);
+    for (let index = 0; index < steps.length; index++) verdicts[index] = this.#run(steps[index], now, commit);
     if (this.#slab.size > sizeBefore) this.#makeRoom(now, this.#slab.size - sizeBefore);
     return verdicts;
   }
@@ -108,7 +113,7 @@ export class MemoryStore implements Store<MemoryCounter> {
   }
 
   has(counter: MemoryCounter, key: string): boolean {
-    return counter.table.slots.size > 0 && counter.table.slots.has(key);
+    return counter.table.slots.size > 0 && counter.table.slots.get(key) !== undefined;
   }
 
   spent(counter: MemoryCounter, key: string): number {
@@ -152,7 +157,7 @@ export class MemoryStore implements Store<MemoryCounter> {
   }
 
   #chargeNew(counter: MemoryCounter, key: string, cost: number): Verdict {
-    return this.#applyAll([{ verb: Verb.Charge, counter, key, amount: cost }])[0];
+    return this.#applyAll([stepOf(Verb.Charge, counter, key, cost)])[0];
   }
 
   #permits({ verb, counter, key, amount }: Step<MemoryCounter>, now: number): boolean {
@@ -180,7 +185,8 @@ export class MemoryStore implements Store<MemoryCounter> {
   #makeRoom(now: number, added: number): void {
     const { maxKeys } = this;
     this.#sweeper.start();
-    this.#sweeper.sweep(now, added * (this.#slab.size > maxKeys ? SWEPT_BEFORE_EVICTING : SWEPT_PER_NEW_KEY));
+    if (this.#slab.size > maxKeys) this.#sweeper.sweep(now, added * SWEPT_BEFORE_EVICTING);
+    else this.#sweeper.sweep(now - IDLE_MS, added * SWEPT_PER_NEW_KEY);
     let lostCounts = false;
     while (this.#slab.size > maxKeys) lostCounts = this.#evictor.evict(now, added) || lostCounts;
     if (!lostCounts || Math.abs(now - this.#reportedFullAt) < FULL_REPORT_INTERVAL_MS) return;

@@ -1,12 +1,12 @@
 import { StatePage } from "../../algorithms/state.js";
 import type { Counter } from "../store.js";
+import type { SlotIndex } from "./slot-index.js";
 
 /** The keys of one counter id. */
 export interface Table {
   /** The first counter opened with this id: any of them gives the algorithm and the period. */
   readonly counter: Counter;
-  /** Each key's slot in the slab. */
-  readonly slots: Map<string, number>;
+  readonly slots: SlotIndex;
 }
 
 const enum Paging {
@@ -54,7 +54,7 @@ export class Slab {
     page.weights[row] = 0;
     this.#serial = (this.#serial + 1) >>> 0;
     page.serials[row] = this.#serial;
-    table.slots.set(key, slot);
+    table.slots.add(key, slot);
     return slot;
   }
 
@@ -72,7 +72,7 @@ export class Slab {
       page.tables[row] = lastPage.tables[lastRow];
       page.weights[row] = lastPage.weights[lastRow];
       page.serials[row] = lastPage.serials[lastRow];
-      page.tables[row]?.slots.set(page.keys[row], slot);
+      page.tables[row]?.slots.move(page.keys[row], slot);
     }
     lastPage.keys[lastRow] = "";
     lastPage.tables[lastRow] = undefined;

@@ -1,7 +1,7 @@
 import { expiresAt } from "../../algorithms/judge.js";
 import { rowOf, type Slab, type Table } from "./slab.js";
 
-const SLOTS_PER_TICK = 4096;
+const SLOTS_PER_TICK = 1024;
 const MIN_REST_MS = 1000;
 /** A large store rests longer between passes, which keeps sweeping to a small share of a core. */
 const REST_MS_PER_KEY = 0.01;

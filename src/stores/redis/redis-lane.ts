@@ -6,6 +6,7 @@ import { ScriptCaller } from "./script-caller.js";
 
 /** Further batches wait here, so that a burst's timeout runs from when Redis gets each. */
 const MAX_IN_FLIGHT = 32;
+const LOAD_DECAY = 0.9;
 const MOVING_SLOT = /TRYAGAIN|Too many Cluster redirections.*(?:MOVED|ASK)/;
 /** Errors that show the connection to be sound. */
 const PASSING_TROUBLE = /CLUSTERDOWN|^OOM|^BUSY|^LOADING|^MISCONF|^NOREPLICAS/;
@@ -25,8 +26,8 @@ export class RedisLane implements Lane<RedisCounter> {
   #queue: Batch[] = [];
   #inFlight: Batch[] = [];
   #flushScheduled = false;
-  /** Whether the last check came alone, in which case the next is sent without waiting for the turn to end. */
-  #quiet = true;
+  /** About the most tasks that have lately been under way at once. */
+  #recentLoad = 0;
   readonly #liveness = new Liveness();
 
   constructor(
@@ -55,7 +56,10 @@ export class RedisLane implements Lane<RedisCounter> {
   submit(task: Task<RedisCounter>): void {
     this.#filling ??= new Batch(this.keyPrefix, this.host.time);
     this.#filling.add(task);
-    if (this.#filling.full || (this.#quiet && this.#inFlight.length === 0)) this.#flush();
+    // With half the load in each of two batches, Node and Redis work at once. So a lone check waits for nothing.
+    const isHalf =
+      this.#inFlight.length < 2 && 2 * this.#filling.tasks.length >= Math.floor(this.#recentLoad);
+    if (this.#filling.full || isHalf) this.#flush();
     else this.#flushAfterThisTurn();
   }
 
@@ -85,7 +89,8 @@ export class RedisLane implements Lane<RedisCounter> {
     const batch = this.#filling;
     if (batch === undefined || (this.#inFlight.length >= MAX_IN_FLIGHT && !batch.full)) return;
     this.#filling = undefined;
-    this.#quiet = batch.tasks.length === 1 && this.#inFlight.length === 0;
+    const load = this.#inFlight.reduce((sum, { tasks }) => sum + tasks.length, batch.tasks.length);
+    this.#recentLoad = Math.max(load, this.#recentLoad * LOAD_DECAY);
     if (this.#inFlight.length < MAX_IN_FLIGHT) this.#send(batch);
     else this.#queue.push(batch);
   }

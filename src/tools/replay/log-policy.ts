@@ -6,11 +6,9 @@ import { Notices } from "../../policy/notices.js";
 import { OpenPolicy } from "../../policy/open-policy.js";
 import { type PolicySpec, readPolicy } from "../../policy/read-policy.js";
 import type { RuleSpec } from "../../policy/read-rule.js";
-import { memoryStore } from "../../stores/memory/memory-store.js";
+import { MAX_KEYS, memoryStore } from "../../stores/memory/memory-store.js";
 import { logged } from "../logs/log-clients.js";
 import type { LogLine } from "../logs/log-line.js";
-
-const MAX_KEYS = 8_000_000;
 
 /** A policy as a log can be put to it. */
 export interface LogPolicy extends PolicySpec {
