@@ -1,5 +1,6 @@
 import { exec } from "node:child_process";
-import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import { promisify } from "node:util";
 import { describe, expect, test } from "vitest";
@@ -17,9 +18,14 @@ const env = Object.fromEntries(
 const sh = async (command, cwd = ".") => (await promisify(exec)(command, { cwd, env })).stdout;
 
 const SOURCES = {
-  // The build is in use by other tests, so this packs it as it is.
-  "npm pack": async (path) =>
-    `${path("")}/${(await sh(`npm pack --ignore-scripts --silent --pack-destination ${path("")}`)).trim()}`,
+  // Packing builds, and other tests are using the build, so this packs a copy.
+  async "npm pack"(path) {
+    for (const name of ["package.json", "tsconfig.json", "src", "scripts", "deploy"])
+      cpSync(name, path(`copy/${name}`), { recursive: true });
+    symlinkSync(resolve("node_modules"), path("copy/node_modules"));
+    await sh("npm pack", path("copy"));
+    return path(`copy/headgate-${version}.tgz`);
+  },
   "a git URL": () => `git+${pathToFileURL(process.cwd())}`,
 };
 

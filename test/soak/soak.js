@@ -94,9 +94,15 @@ const findings = [
     if (name === "control") return [["control, which must go over", fullest("shared"), bound + 1, 2 * bound]];
     return [
       [`${name}, fullest span`, fullest("shared"), bound / 2, bound],
-      [`${name}, one degraded process`, fullest("degraded"), 1, bound / WORKERS],
+      [`${name}, one degraded process`, fullest("degraded"), 0, bound / WORKERS],
     ];
   }),
+  [
+    "keys charged without the store",
+    [...charges.keys()].filter((id) => id.includes("degraded")).length,
+    1,
+    Infinity,
+  ],
   ["slots held at once", most("slots shared", mostAtOnce), 2, SLOTS],
   ...workers.map(({ bytes }, number) => growth(`worker ${number}`, bytes)),
   growth("Redis", redisBytes),
