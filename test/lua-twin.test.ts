@@ -75,6 +75,8 @@ describe.skipIf(!hasRedis)("the Lua twins (needs redis-server)", () => {
     key: fc.constantFrom("a", "a", "a", "b"),
     resized: fc.constantFrom(0, 0, 0, 1),
     size: amount,
+    // Equal checks that follow each other go to Redis as one step.
+    times: fc.constantFrom(1, 1, 1, 2, 3, 9),
   });
   const rounds = fc.array(
     fc.record({
@@ -94,10 +96,10 @@ describe.skipIf(!hasRedis)("the Lua twins (needs redis-server)", () => {
       blocked ||= calls.some(({ verb }) => verb === "block");
       clock.now += gap(limits[0].perMs) * (back && !blocked ? -1 : 1);
       await agree(
-        calls.map(({ verb, key, resized: set, size }) => {
+        calls.flatMap(({ verb, key, resized: set, size, times }) => {
           const argument =
             verb === "block" ? `${size(limits[0].perMs) + 1}ms` : { cost: costFor(limits[0], size) };
-          return [set, verb, key, argument];
+          return Array(verb === "check" ? times : 1).fill([set, verb, key, argument]);
         }),
       );
     }

@@ -54,17 +54,19 @@ describe("wait", () => {
   test("a denial counts the queue ahead, and a maxWait of zero asks once", async () => {
     const limiter = createLimiter({ limits: "2/s" });
     expect(await limiter.wait("other", { maxWait: "0s" })).toMatchObject({ allowed: true });
-    const ends = play(limiter, times(40));
+    const ends = Promise.all(times(40).map(() => limiter.wait("k").then(Date.now)));
+    await vi.advanceTimersByTimeAsync(0);
     expect(await limiter.wait("k", { maxWait: "5s" })).toMatchObject({
       allowed: false,
       retryAfterMs: 20_000,
     });
-    expect((await ends).at(-1)).toBe("19000 ok");
+    await vi.advanceTimersByTimeAsync(60_000);
+    expect((await ends).at(-1)).toBe(19_000);
   });
 
   test("a full queue denies", async () => {
-    const ends = await play(createLimiter({ limits: "1/s", maxQueue: 2 }), [...times(3), { key: "other" }]);
-    expect(ends).toEqual(["0 ok", "1000 ok", "0 limit", "0 ok"]);
+    const ends = await play(createLimiter({ limits: "1/s", maxQueue: 2 }), [...times(4), { key: "other" }]);
+    expect(ends).toEqual(["0 ok", "1000 ok", "2000 ok", "0 limit", "0 ok"]);
   });
 
   test.each(["sliding-window", "token-bucket", "leaky-bucket"])(

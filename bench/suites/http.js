@@ -1,10 +1,9 @@
 import { createServer } from "node:http";
 import { Redis } from "ioredis";
 import { addedCpu } from "../support/http-load.js";
+import { HITLIMIT, LIMIT, PIPELINED } from "../support/limiters.js";
 import { startServer } from "./redis.js";
 
-const LIMIT = 1e9;
-const PIPELINED = ", auto-pipelining";
 const HEADERS_ALONE = "the three headers alone";
 
 async function policyFor({ url }) {
@@ -21,10 +20,14 @@ function setHeaders(set) {
   set("x-ratelimit-reset", "1800000000");
 }
 
+const HITLIMIT_OPTIONS = { limit: LIMIT, window: "1m", headers: { standard: false, legacy: true } };
+const fetchServer = async (fetch) => (await import("@hono/node-server")).createAdaptorServer({ fetch });
+
 const SERVERS = {
   async Express(name, settings) {
     const app = (await import("express")).default();
     if (name === "headgate") app.use((await import("headgate/express")).rateLimit(await policyFor(settings)));
+    if (name === HITLIMIT) app.use((await import(HITLIMIT)).hitlimit(HITLIMIT_OPTIONS));
     if (name === HEADERS_ALONE)
       app.use((_req, res, next) => setHeaders((key, value) => res.setHeader(key, value)) ?? next());
     if (name.startsWith("express-rate-limit")) {
@@ -42,6 +45,8 @@ const SERVERS = {
   async Fastify(name, settings) {
     const app = (await import("fastify")).default();
     if (name === "headgate") await app.register(import("headgate/fastify"), await policyFor(settings));
+    if (name === HITLIMIT)
+      await app.register((await import(`${HITLIMIT}/fastify`)).hitlimit, HITLIMIT_OPTIONS);
     if (name === HEADERS_ALONE) {
       app.addHook(
         "onRequest",
@@ -57,6 +62,74 @@ const SERVERS = {
     }
     await app.get("/", (_request, reply) => void reply.send("ok")).ready();
     return app.server;
+  },
+
+  async Koa(name, settings) {
+    const app = new (await import("koa")).default();
+    if (name === "headgate") app.use((await import("headgate/koa")).rateLimit(await policyFor(settings)));
+    if (name === "koa-ratelimit")
+      app.use(
+        (await import(name)).default({ driver: "memory", db: new Map(), max: LIMIT, duration: 60_000 }),
+      );
+    return createServer(app.use((context) => (context.body = "ok")).callback());
+  },
+
+  async Hono(name, settings) {
+    const app = new (await import("hono")).Hono();
+    if (name === "headgate") app.use((await import("headgate/hono")).rateLimit(await policyFor(settings)));
+    if (name === HITLIMIT) app.use((await import(`${HITLIMIT}/hono`)).hitlimit(HITLIMIT_OPTIONS));
+    return fetchServer(app.get("/", (context) => context.text("ok")).fetch);
+  },
+
+  async fetch(name, settings) {
+    const handler = () => new Response("ok");
+    if (name !== HITLIMIT)
+      return fetchServer(
+        name === "headgate"
+          ? (await import("headgate/fetch")).rateLimit(await policyFor(settings))(handler)
+          : handler,
+      );
+    const limiter = (await import(`${HITLIMIT}/node`)).createHitLimit(HITLIMIT_OPTIONS);
+    return fetchServer(
+      (_request, { incoming }) => new Response("ok", { headers: limiter.check(incoming).headers }),
+    );
+  },
+
+  async Nest(name, settings) {
+    const { nestApp, nestController } = await import("../../test/support/nest.js");
+    const [{ Get }, { APP_GUARD }] = [await import("@nestjs/common"), await import("@nestjs/core")];
+    const { FastifyAdapter } = await import("@nestjs/platform-fastify");
+    const { ThrottlerGuard, ThrottlerModule } = await import("@nestjs/throttler");
+    const modules = {
+      headgate: { imports: [(await import("headgate/nest")).rateLimit(await policyFor(settings))] },
+      // It keeps a timer for each hit, so its period is short.
+      "@nestjs/throttler": {
+        imports: [ThrottlerModule.forRoot([{ ttl: 100, limit: LIMIT }])],
+        providers: [{ provide: APP_GUARD, useClass: ThrottlerGuard }],
+      },
+    };
+    const adapter = new FastifyAdapter();
+    await (
+      await nestApp(
+        { controllers: [nestController([], { root: [() => "ok", Get()] })], ...modules[name] },
+        adapter,
+      )
+    ).init();
+    return (await adapter.getInstance().ready()).server;
+  },
+
+  async "node:http"(name, settings) {
+    const limit = (await import("headgate/node")).rateLimit(await policyFor(settings));
+    const limiter = (await import(`${HITLIMIT}/node`)).createHitLimit(HITLIMIT_OPTIONS);
+    const handlers = {
+      headgate: (request, response) => limit(request, response, () => response.end("ok")),
+      [HITLIMIT](request, response) {
+        for (const [key, value] of Object.entries(limiter.check(request).headers))
+          response.setHeader(key, value);
+        response.end("ok");
+      },
+    };
+    return createServer(handlers[name] ?? ((_request, response) => response.end("ok")));
   },
 };
 
@@ -93,7 +166,7 @@ function scenario(framework, peer, onRedis) {
     // Express makes so much garbage that a run must be long enough to hold its share of collections.
     ...(framework === "Express" && { runMs: 150, rounds: 8, warmUpRounds: 3 }),
     title: `HTTP, ${framework}, ${onRedis ? "on Redis" : "in memory"}`,
-    contenders: ["headgate", ...peers, ...(onRedis ? [] : [HEADERS_ALONE])],
+    contenders: ["headgate", ...peers, ...(onRedis ? [] : [HITLIMIT, HEADERS_ALONE])],
     start: onRedis ? startServer : undefined,
     settings: { framework },
     goals: [{ label: `share of what ${peer} adds`, value: share("headgate", peers), atMost: 0.5 }],
@@ -105,6 +178,19 @@ export const scenarios = [
     scenario("Express", "express-rate-limit", onRedis),
     scenario("Fastify", "@fastify/rate-limit", onRedis),
   ]),
+  ...Object.entries({
+    Koa: "koa-ratelimit",
+    Hono: HITLIMIT,
+    Nest: "@nestjs/throttler",
+    "node:http": HITLIMIT,
+    fetch: HITLIMIT,
+  }).map(([framework, peer]) => ({
+    ...common,
+    title: `HTTP, ${framework}, in memory`,
+    contenders: ["headgate", peer],
+    settings: { framework },
+    goals: [{ label: `share of what ${peer} adds`, value: share("headgate", [peer]) }],
+  })),
   {
     ...common,
     title: "HTTP, node:http, policies of 10 and 1,000 rules",

@@ -2,7 +2,7 @@ import { fork } from "node:child_process";
 
 export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
-export async function startContender(suite, name, settings, runMs) {
+async function startContender(suite, name, settings, runMs) {
   const env = { RUN_MS: runMs, ...process.env };
   const args = [suite, name, JSON.stringify(settings)];
   const child = fork(new URL("contender.js", import.meta.url), args, { env, execArgv: ["--expose-gc"] });

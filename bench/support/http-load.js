@@ -49,7 +49,7 @@ function connect(server, targets, expected) {
  */
 export function addedCpu(bare, limited, targets = ["/"]) {
   const measureBare = connect(bare, targets, /^HTTP\/1\.1 200/);
-  const measureLimited = connect(limited, targets, /^HTTP\/1\.1 200.*\r\n(?:.*\r\n)?x-ratelimit-limit/i);
+  const measureLimited = connect(limited, targets, /^HTTP\/1\.1 200.*\r\nx-ratelimit-limit/is);
   return async () => {
     const figures = [
       await measureBare(),

@@ -21,6 +21,7 @@ const judgeWith = (twin: Twin): string => `
     end
     ${twin.spent}
     left = used < capacity and capacity - used or 0
+    if times and cost <= left then cost = math.min(cost * times, left - left % cost) end
     if cost > left or blocked > now then
       time = blocked
       if cost > capacity then
@@ -48,7 +49,8 @@ const judgeWith = (twin: Twin): string => `
 
 /**
  * The twin of `judge`. Given `cost`, `commit`, `refunding` and `owing`, it sets `left`, `reset` and `wait`, which starts at 0:
- * the delay of an allowed cost, or the retry time of a denied one, negated.
+ * the delay of an allowed cost, or the retry time of a denied one, negated. With `times`, it raises `cost` to as
+ * many of that many charges as fit.
  */
 export const judgeLua = `${[logTwin, bucketTwin, fixedWindowTwin, slidingCounterTwin]
   .map((twin) => judgeWith(twin).trim())

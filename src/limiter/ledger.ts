@@ -13,6 +13,7 @@ import {
   type Step,
   type Store,
 } from "../stores/store.js";
+import { tellClusterWorkerOnce } from "./cluster-notice.js";
 import { Fallback, type PlannedCounter } from "./fallback.js";
 import { Governor } from "./governor.js";
 import { assertNamedIfShared, type Conduct, type LedgerSettings } from "./ledger-options.js";
@@ -21,20 +22,6 @@ import { applyInTurn, groupsOf } from "./spanning.js";
 import type { Subject, Watcher } from "./watcher.js";
 
 let unnamedLedgers = 0;
-let workerWasTold = false;
-
-function tellClusterWorkerOnce(report: EventListener): void {
-  // Not an import, which runtimes other than Node could not load.
-  const cluster = globalThis.process?.getBuiltinModule?.("node:cluster") as
-    | { isWorker?: boolean }
-    | undefined;
-  if (workerWasTold || !cluster?.isWorker) return;
-  workerWasTold = true;
-  const message =
-    "this cluster worker counts by itself, so each worker allows the whole limit. " +
-    "To share it, pass store: redisStore({ url }). To keep counts apart, pass store: memoryStore().";
-  report({ type: "per-process", message });
-}
 
 /** Makes a result of the verdicts. */
 type Finish<T> = (verdicts: Verdict[]) => T;

@@ -64,7 +64,12 @@ export class WaitingRoom {
       return this.ledger.apply(steps, combine);
     const id = steps.length === 1 ? steps[0].key : JSON.stringify(steps.map(({ key }) => key));
     // In memory the answer is here before anyone else can come, so a caller who may go needs no queue.
-    if (!this.ledger.store.shared && !this.#queues.has(id) && !steps.some(({ counter }) => counter.queues)) {
+    if (
+      !this.ledger.store.shared &&
+      !signal &&
+      !this.#queues.has(id) &&
+      !steps.some(({ counter }) => counter.queues)
+    ) {
       const decision = this.ledger.apply(steps, combine) as Decision;
       if (decision.allowed) return decision;
     }

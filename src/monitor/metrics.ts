@@ -1,6 +1,7 @@
 import type { Meter, ObservableCallback } from "@opentelemetry/api";
 import { Counter, Gauge, Histogram, type Registry } from "prom-client";
-import { OUTCOMES, type Traffic } from "./traffic.js";
+import { OUTCOMES } from "./tally.js";
+import type { Traffic } from "./traffic.js";
 
 type Labels = Record<string, string>;
 type Sample = [value: number, labels?: Labels];

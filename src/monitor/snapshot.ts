@@ -1,5 +1,6 @@
+import type { Tally } from "./tally.js";
 import type { ClientCount, TopClients } from "./top-clients.js";
-import type { Tally, Traffic } from "./traffic.js";
+import type { Traffic } from "./traffic.js";
 
 export const STEPS = 60;
 const MAX_RULES = 48;

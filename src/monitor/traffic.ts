@@ -8,34 +8,12 @@ import {
   type WatchedStep,
   type Watcher,
 } from "../limiter/watcher.js";
+import { Tally } from "./tally.js";
 import { Timeline } from "./timeline.js";
 import { SLICE_SECONDS, TopClients } from "./top-clients.js";
 
-export const OUTCOMES = ["allowed", "denied", "blocked", "unavailable"] as const;
 const DENY_LIST = "deny list";
 const MAX_EVENTS = 20;
-
-/** Decisions by outcome, ever and over time. */
-export class Tally {
-  allowed = 0;
-  denied = 0;
-  blocked = 0;
-  unavailable = 0;
-  readonly passes = new Timeline();
-  /** Of any kind. */
-  readonly denials = new Timeline();
-
-  add(reason: Reason): void {
-    if (reason === "ok") this.allowed++;
-    else if (reason === "blocked" || reason === "unavailable") this[reason]++;
-    else this.denied++;
-  }
-
-  record(second: number): void {
-    this.passes.record(second, this.allowed);
-    this.denials.record(second, this.denied + this.blocked + this.unavailable);
-  }
-}
 
 const NO_TRAFFIC = new Tally();
 

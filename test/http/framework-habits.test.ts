@@ -6,8 +6,8 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { rateLimit as forExpress } from "../../src/adapters/express.js";
 import forFastify from "../../src/adapters/fastify.js";
 import { RateLimit, RateLimitGuard, RateLimitModule, SkipRateLimit } from "../../src/adapters/nest.js";
-import { nestApp, nestController } from "../support/frameworks.js";
 import { send, statuses } from "../support/http-client.js";
+import { nestApp, nestController } from "../support/nest.js";
 import { listen } from "../support/serve.js";
 
 describe("Express", () => {

@@ -6,8 +6,8 @@
 import { createServer } from "node:http";
 import { getRequestListener } from "@hono/node-server";
 import Router from "@koa/router";
-import { All, Catch, Controller, HttpException, Module, Req } from "@nestjs/common";
-import { BaseExceptionFilter, NestFactory } from "@nestjs/core";
+import { All, Catch, HttpException } from "@nestjs/common";
+import { BaseExceptionFilter } from "@nestjs/core";
 import { ExpressAdapter } from "@nestjs/platform-express";
 import { FastifyAdapter } from "@nestjs/platform-fastify";
 import express5 from "express";
@@ -23,6 +23,7 @@ import { rateLimit as forHono } from "../../src/adapters/hono.js";
 import { rateLimit as forKoa } from "../../src/adapters/koa.js";
 import { RateLimit, RateLimitModule, RateLimitService } from "../../src/adapters/nest.js";
 import { rateLimit as forNode } from "../../src/adapters/node.js";
+import { nestApp, nestController } from "./nest.js";
 
 const CORS = ["Access-Control-Allow-Origin", "*"];
 const FASTIFY_TRUST = { all: true, one: "127.0.0.1" };
@@ -154,25 +155,6 @@ const node = {
     return { server, limiters };
   },
 };
-
-/** Applies decorators as the compiler would. Each method takes the request. */
-export function nestController(decorators, methods, name = "Routes") {
-  const controller = { [name]: class {} }[name];
-  for (const [method, [handler, ...methodDecorators]] of Object.entries(methods)) {
-    controller.prototype[method] = Object.defineProperty(handler, "name", { value: method });
-    const descriptor = Object.getOwnPropertyDescriptor(controller.prototype, method);
-    for (const decorate of methodDecorators) decorate(controller.prototype, method, descriptor);
-    Req()(controller.prototype, method, 0);
-  }
-  for (const decorate of [Controller(), ...decorators]) decorate(controller);
-  return controller;
-}
-
-export function nestApp(metadata, adapter = new ExpressAdapter()) {
-  class App {}
-  Module(metadata)(App);
-  return NestFactory.create(App, adapter, { logger: false, abortOnError: false });
-}
 
 class ShowErrors extends BaseExceptionFilter {
   catch(error, host) {

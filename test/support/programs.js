@@ -1,7 +1,7 @@
 import { spawnSync } from "node:child_process";
 
 /** The programs that tests run, each with its Debian package. */
-export const PACKAGES = {
+const PACKAGES = {
   "redis-server": "redis-server",
   memcached: "memcached",
   java: "openjdk-17-jre-headless",

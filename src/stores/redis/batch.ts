@@ -1,10 +1,10 @@
-import { BLOCKED } from "../../algorithms/judge.lua.js";
-import { type Reason, Verdict } from "../../decision.js";
+import { bucket } from "../../algorithms/bucket.js";
 import { digest } from "../digest.js";
 import type { CachedCounter } from "../shared/deny-cache.js";
 import type { LaneHost, Task } from "../shared/lane.js";
-import { type Step, Verb } from "../store.js";
-import { ACTION_FACTOR, CLOCK_BYTES, RECEIPT, SNAPSHOT, UNREADABLE, VERDICT } from "./wire.js";
+import { type Step, Verb, withVerb } from "../store.js";
+import { answerRun, readVerdicts } from "./verdicts.js";
+import { ACTION_FACTOR, CLOCK_BYTES, RECEIPT, RUN_FACTOR, SNAPSHOT, VERDICT } from "./wire.js";
 
 export interface RedisCounter extends CachedCounter {
   /** The counter's part of an action. */
@@ -28,6 +28,23 @@ interface Action {
 // Several batches of this size in flight beat one large one: Node and Redis then work at once.
 const FULL_AT_KEYS = 64;
 const FULL_AT_STEPS = 128;
+const FULL_AT_TASKS = 1024;
+
+/** Whether the two can be charged as one. In a bucket, each charge has a reset time of its own. */
+function isSameCharge(earlier: readonly Step[], later: readonly Step[]): boolean {
+  const one = earlier[0];
+  const other = later[0];
+  return (
+    one.key === other.key &&
+    one.counter === other.counter &&
+    one.amount === other.amount &&
+    one.verb === Verb.Charge &&
+    other.verb === Verb.Charge &&
+    earlier.length + later.length === 2 &&
+    one.amount > 0 &&
+    one.counter.algorithm.code !== bucket.code
+  );
+}
 
 /** The tasks that go to Redis in one script call, and the packing of that call. */
 export class Batch {
@@ -41,6 +58,8 @@ export class Batch {
   readonly #keySteps: Step<RedisCounter>[] = [];
   readonly #actions: Action[] = [];
   readonly #steps: number[] = [];
+  /** Whether the latest task is in a run. */
+  #inRun = false;
 
   /** `since` is the watchdog's time at which it began to wait: to be sent, and then for its reply. */
   constructor(
@@ -49,13 +68,29 @@ export class Batch {
   ) {}
 
   get full(): boolean {
-    return this.keys.length >= FULL_AT_KEYS || this.#steps.length >= FULL_AT_STEPS;
+    return (
+      this.keys.length >= FULL_AT_KEYS ||
+      this.#steps.length >= FULL_AT_STEPS ||
+      this.tasks.length >= FULL_AT_TASKS
+    );
   }
 
   add(task: Task<RedisCounter>): void {
+    const repeats =
+      this.tasks.length > 0 && isSameCharge(this.tasks[this.tasks.length - 1].steps, task.steps);
     this.tasks.push(task);
-    let following = task.steps.length;
-    for (const step of task.steps) {
+    if (!repeats) this.#addSteps(task.steps);
+    else if (this.#inRun) this.#steps[this.#steps.length - 2] += RUN_FACTOR;
+    else {
+      this.#steps[this.#steps.length - 1] += 2 * RUN_FACTOR;
+      this.#addSteps([withVerb(task.steps[0], Verb.Peek) as Step<RedisCounter>]);
+    }
+    this.#inRun = repeats;
+  }
+
+  #addSteps(steps: readonly Step<RedisCounter>[]): void {
+    let following = steps.length;
+    for (const step of steps) {
       const { key } = step;
       const actionIndex = this.#actionIndex(step, --following);
       const { keyNumbers, keyPrefix } = this.#actions[actionIndex];
@@ -119,10 +154,14 @@ export class Batch {
       );
       at = end;
     }
-    at = CLOCK_BYTES;
-    for (const { steps, resolve } of this.tasks) {
-      resolve(readVerdicts(steps, view, at, host));
-      at += steps.length * VERDICT.bytes;
+    for (let task = 0, step = 0; task < this.tasks.length; ) {
+      const times = Math.floor(this.#steps[step] / RUN_FACTOR);
+      const { steps, resolve } = this.tasks[task];
+      at = CLOCK_BYTES + step * VERDICT.bytes;
+      if (times > 0) answerRun(this.tasks.slice(task, task + times), view, at, host);
+      else resolve(readVerdicts(steps, view, at, host));
+      task += times || 1;
+      step += times > 0 ? 2 : steps.length;
     }
   }
 
@@ -130,29 +169,4 @@ export class Batch {
     this.settled = true;
     for (const { steps, resolve } of this.tasks) resolve(host.denyCache.forgetEdited(steps));
   }
-}
-
-function reasonOf(left: number, wait: number): Reason {
-  if (wait >= 0) return "ok";
-  if (left === BLOCKED) return "blocked";
-  return wait === -Infinity ? "too-costly" : "limit";
-}
-
-function readVerdicts(
-  steps: readonly Step<RedisCounter>[],
-  reply: DataView,
-  start: number,
-  host: LaneHost,
-): Verdict[] | undefined {
-  const verdicts = new Array<Verdict>(steps.length);
-  for (let index = 0, at = start; index < steps.length; index++, at += VERDICT.bytes) {
-    const { counter } = steps[index];
-    const left = reply.getFloat64(at, true);
-    if (left === UNREADABLE) return void host.reportUnreadable(counter);
-    counter.lastSpent = counter.capacity - left;
-    const resetMs = reply.getFloat64(at + 8, true);
-    const wait = reply.getFloat64(at + 16, true);
-    verdicts[index] = new Verdict(counter, reasonOf(left, wait), Math.max(0, left), resetMs, Math.abs(wait));
-  }
-  return verdicts;
 }

@@ -47,8 +47,8 @@ export function redisDriver({ prefix, cluster, address, connect }: RedisSettings
     connect(host) {
       const connection = connect();
       const lanes = cluster
-        ? HASH_TAGS.map(([tag, slot]) => new RedisLane(host, connection, `${prefix}:{${tag}}`, slot))
-        : [new RedisLane(host, connection, `${prefix}:`, 0)];
+        ? HASH_TAGS.map(([tag, slot]) => new RedisLane(host, connection, `${prefix}:{${tag}}`, slot, false))
+        : [new RedisLane(host, connection, `${prefix}:`, 0, true)];
       return { lanes, close: () => connection.close() };
     },
   };

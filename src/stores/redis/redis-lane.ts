@@ -35,6 +35,7 @@ export class RedisLane implements Lane<RedisCounter> {
     private readonly connection: Connection,
     private readonly keyPrefix: string,
     private readonly slot: number,
+    private readonly isOnlyLane: boolean,
   ) {
     this.#caller = new ScriptCaller(connection, keyPrefix);
     // If this fails, so will the first check, which reports it.
@@ -56,10 +57,7 @@ export class RedisLane implements Lane<RedisCounter> {
   submit(task: Task<RedisCounter>): void {
     this.#filling ??= new Batch(this.keyPrefix, this.host.time);
     this.#filling.add(task);
-    // With half the load in each of two batches, Node and Redis work at once. So a lone check waits for nothing.
-    const isHalf =
-      this.#inFlight.length < 2 && 2 * this.#filling.tasks.length >= Math.floor(this.#recentLoad);
-    if (this.#filling.full || isHalf) this.#flush();
+    if (this.#filling.full || this.#needsNoCompany(this.#filling)) this.#flush();
     else this.#flushAfterThisTurn();
   }
 
@@ -73,6 +71,12 @@ export class RedisLane implements Lane<RedisCounter> {
   recover(): boolean {
     this.connection.recover(this.slot, this.#liveness.needsReconnect(this.host.timeoutMs));
     return this.#liveness.mayProbe(this.server);
+  }
+
+  /** A lone check goes at once. So does half the load, so that Node and Redis each have a batch to work on. */
+  #needsNoCompany({ tasks }: Batch): boolean {
+    if (this.#recentLoad <= 1) return this.#inFlight.length === 0;
+    return this.isOnlyLane && this.#inFlight.length < 2 && 2 * tasks.length >= Math.floor(this.#recentLoad);
   }
 
   /** An immediate runs once the poll phase is over, so requests from separate sockets share a batch. */

@@ -4,11 +4,12 @@ import { FORMAT_VERSION } from "../../algorithms/state-format.js";
 import { MAX_SNAPSHOT_BYTES } from "../shared/deny-cache.js";
 import { Verb } from "../store.js";
 import { clearState, declareState, keepState, loadState, readValues, writeValues } from "./state.lua.js";
-import { ACTION_FACTOR, RECEIPT, SNAPSHOT, UNREADABLE, VERDICT } from "./wire.js";
+import { ACTION_FACTOR, RECEIPT, RUN_FACTOR, SNAPSHOT, UNREADABLE, VERDICT } from "./wire.js";
 
 /** Most steps are `plain`: a charge under one limit. They skip all that the other verbs and lists need. */
 const readAction = `
-  verb, following, code, queues, limit, per, capacity, slice, amount, ticket, ticketAt, ticketCost = unpack(actions[action / ${ACTION_FACTOR}])
+  verb, following, code, queues, limit, per, capacity, slice, amount, ticket, ticketAt, ticketCost = unpack(actions[action % ${RUN_FACTOR} / ${ACTION_FACTOR}])
+  times = action > ${RUN_FACTOR} and (action - action % ${RUN_FACTOR}) / ${RUN_FACTOR}
   charging, cost = verb <= ${Verb.Reserve}, verb < ${Verb.Refund} and amount or 0
   plain = verb == ${Verb.Charge} and following == 0 and not listStart
   commit, refunding, owing = charging, false, false`;
@@ -57,7 +58,7 @@ const concludeStep = `
 
 const runSteps = `
   local action, verb, following, code, queues, limit, per, capacity, slice, amount, ticket, ticketAt, ticketCost
-  local charging, cost, plain, commit, refunding, owing, reload, listStart, undo, vetoed
+  local times, charging, cost, plain, commit, refunding, owing, reload, listStart, undo, vetoed
   local step, reset = 1, 0
   while step <= stepCount do
     local packed = steps[step]
@@ -81,7 +82,7 @@ const runSteps = `
     local last = 3 * step
     figures[last - 2] = left
     figures[last - 1] = reset
-    figures[last] = wait
+    figures[last] = times and wait == 0 and cost / amount or wait
     if not plain then
       ${concludeStep}
     elseif wait < 0 then

@@ -8,6 +8,11 @@
 
 /** A step is its action's number times this, plus its key's number. Both count from 1. */
 export const ACTION_FACTOR = 4096;
+/**
+ * A run of equal charges is one step, with their number times this added. Its verdict is that of the last to
+ * pass, with how many passed in place of the delay. A peek follows it, which gives the verdict of the rest.
+ */
+export const RUN_FACTOR = ACTION_FACTOR ** 2;
 export const CLOCK_BYTES = 8;
 /** What is left, the reset time, and the delay or the negated retry time. */
 export const VERDICT = { format: "ddd", bytes: 24 };

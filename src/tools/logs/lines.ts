@@ -4,7 +4,7 @@ import { StringDecoder } from "node:string_decoder";
 import { createGunzip } from "node:zlib";
 
 export const STANDARD_INPUT = "-";
-export const MAX_LINE_LENGTH = 2 ** 20;
+const MAX_LINE_LENGTH = 2 ** 20;
 /** Above this, V8 keeps a text among its large objects, which costs more. */
 const CHUNK_BYTES = 2 ** 16;
 

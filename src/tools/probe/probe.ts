@@ -1,7 +1,7 @@
 import { isLoopbackHost } from "../../policy/address/address.js";
 import type { Progress } from "../progress.js";
 import { isGood, type Ramp, type RampOptions, ramp } from "./ramp.js";
-import { type Bounds, Session } from "./session.js";
+import { type Bounds, Sender } from "./sender.js";
 import { type Limited, studyLimit } from "./study-limit.js";
 import type { Target } from "./target.js";
 
@@ -35,8 +35,8 @@ export async function probe(target: Target, options: ProbeOptions, progress: Pro
     throw new Error(
       `${url.hostname} is not loopback. This is a load test: if the server is yours, add --allow-remote.`,
     );
-  const session = new Session(target, options);
-  const first = await session.once();
+  const sender = new Sender(target, options);
+  const first = await sender.once();
   if (first.status === 429)
     throw new Error("the first request was answered 429. Let its limit recover, and try again.");
   if (!isGood(first) || first.status >= 300)
@@ -44,14 +44,14 @@ export async function probe(target: Target, options: ProbeOptions, progress: Pro
       `the first request was answered ${first.status}. Give a request that succeeds: see --method, --header and --body.`,
     );
 
-  const { steps, ended } = await ramp(session, first.latencyMs, options, progress);
+  const { steps, ended } = await ramp(sender, first.latencyMs, options, progress);
   if (steps.length === 0)
     throw new Error(
       `--max-${ended} leaves no room for the first step. Raise it, or lower --start-rate or --step.`,
     );
   const { rate, p50Ms } = steps[steps.length - 1];
   const limited =
-    ended === "limit" ? await studyLimit(session, rate, options.maxRate, Math.max(1, p50Ms), progress) : null;
+    ended === "limit" ? await studyLimit(sender, rate, options.maxRate, Math.max(1, p50Ms), progress) : null;
   const sustainableRate = Math.max(
     0,
     ...steps.filter(({ broke }) => !broke).map((step) => Math.min(step.rate, Math.round(step.served))),
@@ -65,8 +65,8 @@ export async function probe(target: Target, options: ProbeOptions, progress: Pro
     sustainableRate,
     suggestedLimit: sustainableRate > 0 && !limited ? `${allowed}/second` : null,
     limited,
-    requests: session.answers.length,
-    seconds: Math.round((performance.now() - session.startedAt) / 100) / 10,
+    requests: sender.answers.length,
+    seconds: Math.round((performance.now() - sender.startedAt) / 100) / 10,
     steps,
   };
 }

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { formatNumber } from "../../view/text.js";
 import type { Progress } from "../progress.js";
 import type { Answer } from "./load-step.js";
-import type { Session } from "./session.js";
+import type { Sender } from "./sender.js";
 
 export interface RampOptions {
   readonly startRate: number;
@@ -72,7 +72,7 @@ function judge(rate: number, answers: Answer[], from: number, busy: boolean, opt
 
 /** Doubles the rate until a target breaks, then halves the gap. */
 export async function ramp(
-  session: Session,
+  sender: Sender,
   idleLatencyMs: number,
   options: RampOptions,
   progress: Progress,
@@ -84,11 +84,11 @@ export async function ramp(
   for (let rate = Math.min(options.startRate, options.maxRate); ; ) {
     const settleSeconds = 1 + Math.floor(latencyMs / 500);
     const seconds = settleSeconds + options.stepSeconds;
-    const bound = session.exceeds(rate * seconds, seconds * 1000 + latencyMs + REST_MS);
+    const bound = sender.exceeds(rate * seconds, seconds * 1000 + latencyMs + REST_MS);
     if (bound) return { steps, ended: bound };
     progress(() => `Trying ${formatNumber(rate)} requests a second`);
     const [from, loop] = [performance.now() + settleSeconds * 1000, performance.eventLoopUtilization()];
-    const answers = await session.load({ rate, seconds, latencyMs, until: ({ status }) => status === 429 });
+    const answers = await sender.load({ rate, seconds, latencyMs, until: ({ status }) => status === 429 });
     const step = judge(
       rate,
       answers,

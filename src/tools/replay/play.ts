@@ -8,7 +8,7 @@ import type { RuleSpec } from "../../policy/read-rule.js";
 import type { MemoryStore } from "../../stores/memory/memory-store.js";
 import { formatShare } from "../../view/text.js";
 import type { LogLine } from "../logs/log-line.js";
-import type { Cursor } from "../logs/time-order.js";
+import type { Cursor } from "../logs/runs.js";
 import type { Progress } from "../progress.js";
 import { chargesOf } from "./charges-of.js";
 import { openOnClock } from "./log-policy.js";

@@ -7,7 +7,7 @@ export interface Bounds {
 }
 
 /** All that a probe sends goes through here, and counts against its bounds. */
-export class Session {
+export class Sender {
   readonly answers: Answer[] = [];
   readonly startedAt = performance.now();
   /** Those that may have been sent. */
