@@ -1,6 +1,6 @@
 import { constants } from "node:fs";
 import { access, stat, writeFile } from "node:fs/promises";
-import { dirname } from "node:path";
+import { dirname, resolve } from "node:path";
 import type { Progress } from "../tools/progress.js";
 import { type Report, reportLines, reportPage } from "../view/report.js";
 import { printable } from "../view/text.js";
@@ -24,10 +24,11 @@ export async function checkOutputs(outputs: (string | undefined)[], inputs: stri
   const statOf = (path: string) => stat(path).catch(() => undefined);
   const read = await Promise.all(inputs.map(statOf));
   const paths = outputs.filter((path) => path !== undefined);
-  if (new Set(paths).size < paths.length)
+  if (new Set(paths.map((path) => resolve(path))).size < paths.length)
     throw new Error(`${paths[0]} is named for two outputs. Give each its own.`);
   for (const path of paths) {
     const file = await statOf(path);
+    if (file?.isDirectory()) throw new Error(`${path} is a folder. Name a file.`);
     if (file && read.some((input) => input?.ino === file.ino && input.dev === file.dev))
       throw new Error(`${path} is an input, and would be overwritten. Name another file.`);
     await access(file ? path : dirname(path), constants.W_OK).catch((error) => {

@@ -33,7 +33,7 @@ async function read(contents, fields = {}, extra = []) {
 }
 
 const REQUESTS = [...traffic({ count: 2000, clients: 30, perSecond: 2 })];
-const CLEAN = { requests: REQUESTS, skipped: 0, unreadable: [] };
+const CLEAN = { requests: REQUESTS, warnings: [], skipped: 0, unreadable: [] };
 const TEXT = linesOf(REQUESTS);
 const ONE = combined({ client: "192.0.2.1", time: START });
 
@@ -67,6 +67,12 @@ test.each([
   ["shop.example:80 crawler.example.com - - [", { client: "crawler.example.com", user: undefined }],
   ["192.0.2.1 ident ann [", { client: "192.0.2.1", user: "ann" }],
   ["shop.example 192.0.2.1 ident - [", { client: "192.0.2.1" }],
+  ["192.0.2.1 shop.example - - [", { client: "192.0.2.1", user: undefined }],
+  ["shop.example 192.0.2.1 - [", { client: "192.0.2.1", user: undefined }],
+  ["10.0.0.5:80 crawler.example.com - - [", { client: "crawler.example.com" }],
+  ["logs/a.log:192.0.2.1 - - [", { client: "192.0.2.1" }],
+  ["a.log:2001:db8::1 - - [", { client: "2001:db8::1" }],
+  ["192.0.2.1:4711 - ann [", { client: "192.0.2.1:4711", user: "ann" }],
   ["- ::1 - - [", { client: "::1" }],
   ["Apr  1 00:00:01 web nginx[12]: 192.0.2.1 - - [", { client: "192.0.2.1" }],
 ])("finds the client in %j", async (head, expected) => {
@@ -76,6 +82,7 @@ test.each([
 test.each([
   ['"GET /a b HTTP/1.1"', "/a b"],
   ['"GET /old"', "/old"],
+  ['"shop.example" "GET /a HTTP/1.1"', "/a"],
   ['"GET /a\\"b\\\\ HTTP/1.1"', '/a"b\\'],
   ['"GET /a\\x5C..\\x22 HTTP/1.1"', '/a\\.."'],
   ['"GET /old\\\\"', "/old\\"],

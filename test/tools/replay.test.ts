@@ -172,6 +172,7 @@ test("says which rules a log cannot judge, and judges them from a log that has t
     clients: 2,
     rules: [{ judged: true, denied: 1 }, { judged: true, caveats: [], denied: 0 }, {}],
   });
+  expect([json.warnings, full.json.warnings]).toEqual([[expect.stringMatching(/log X-Forwarded-For/)], []]);
   expect(full.stdout).not.toContain("secret-key");
 });
 
@@ -197,6 +198,10 @@ test("refuses to count a file twice or to write over one", async () => {
   expect(await errorOf("--html", log)).toMatch(/is an input/);
   expect(await errorOf("--html", `${log}.d/report.html`)).toMatch(/cannot be written/);
   expect(await errorOf(`${log}.missing`)).toMatch(/missing cannot be read. ENOENT/);
+  expect(await errorOf("--html", ".")).toMatch(/is a folder/);
+  expect(
+    (await headgate(["suggest", log, "--out", `${log}.a`, "--html", `${log}/../policy.yaml.a`])).stderr,
+  ).toMatch(/two outputs/);
   expect(await errorOf("--field", "agent=ua")).toMatch(/FIELD one of: time, client/);
   expect(readFileSync(log, "utf8")).toBe(linesOf(REQUESTS));
 });

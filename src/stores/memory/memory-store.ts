@@ -185,8 +185,9 @@ export class MemoryStore implements Store<MemoryCounter> {
   #makeRoom(now: number, added: number): void {
     const { maxKeys } = this;
     this.#sweeper.start();
-    if (this.#slab.size > maxKeys) this.#sweeper.sweep(now, added * SWEPT_BEFORE_EVICTING);
-    else this.#sweeper.sweep(now - IDLE_MS, added * SWEPT_PER_NEW_KEY);
+    const { size } = this.#slab;
+    const count = added * (size > maxKeys ? SWEPT_BEFORE_EVICTING : SWEPT_PER_NEW_KEY);
+    this.#sweeper.sweep(size > maxKeys / 2 ? now : now - IDLE_MS, count);
     let lostCounts = false;
     while (this.#slab.size > maxKeys) lostCounts = this.#evictor.evict(now, added) || lostCounts;
     if (!lostCounts || Math.abs(now - this.#reportedFullAt) < FULL_REPORT_INTERVAL_MS) return;

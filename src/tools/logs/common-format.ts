@@ -5,15 +5,17 @@ import { parseTime } from "./log-time.js";
 const QUOTED = /"((?:[^"\\]|\\.)*)(?:"|$)/g;
 /** The headers that the combined format has after the status, and the one that nginx's own example adds. */
 const TRAILING = ["header:referer", "header:user-agent", "header:x-forwarded-for"];
-/** An address or a host name, perhaps with a port. */
-const CLIENT = String.raw`[\w.:%[\]-]{2,260}`;
+/** A host name or an IPv4 address, perhaps with a port; or an IPv6 address. */
+const CLIENT = String.raw`[\w.-]{2,255}(?::\d+)?|[\da-fA-F:.[\]]{2,60}`;
 /** The client alone if it has no user, or else all that stands before the time; then the time. */
 const HEAD = String.raw`^(?:(${CLIENT}) - -|(.{1,1000}?)) \[(\d[^\]]{9,39})\]`;
 /** Most targets have neither a space nor an escape, and the first alternative is quick for those. */
 const REQUEST = String.raw`"(${METHOD}) (?:([^ "\\]+) HTTP/[\d.]+|((?:[^"\\]|\\.)+?)(?: HTTP/[\d.]+)?)"`;
-const LINE = new RegExp(String.raw`${HEAD}[^"]{1,500}${REQUEST}(?: \d{3})?`);
+const LINE = new RegExp(
+  String.raw`${HEAD}[^"]{1,500}(?:"[^"]{0,500}"[^"]{1,100}){0,3}?${REQUEST}(?: \d{3})?`,
+);
 const STARTS_AS_LINE = new RegExp(HEAD);
-const IS_CLIENT = new RegExp(`^${CLIENT}$`);
+const IS_CLIENT = new RegExp(`^(?:${CLIENT})$`);
 
 /** Both servers escape quotes, backslashes and odd bytes. */
 function unescaped(text: string): string {
@@ -44,22 +46,27 @@ class CommonLine implements LogLine {
   }
 }
 
-/** Reads what stands before the time. A virtual host may lead, and a user's name may have spaces. */
+/** `grep` puts a file's name in front. */
+const withoutFile = (word: string): string =>
+  parseAddress(word) === undefined ? word.replace(/^[^:]+:(?!\d+$)/, "") : word;
+const isAddress = (word = ""): boolean => parseAddress(word) !== undefined && !/^[\d.]+:\d+$/.test(word);
+
+/**
+ * Reads what stands before the time. The client is usually the third word from the end, but a virtual host
+ * may stand on either side of it, and a user's name may have spaces.
+ */
 function clientAndUser(head: string): [client: string | undefined, user: string | undefined] {
-  const words = head.trim().split(/\s+/);
+  const [first, ...others] = head.trim().split(/\s+/);
+  const words = [withoutFile(first), ...others];
   const usual = words.length - 3;
   const beforeDash = words.indexOf("-", 1) - 1;
-  const isUsual = usual === 0 || beforeDash < 0 || parseAddress(words[usual] ?? "") !== undefined;
-  const at = isUsual ? usual : beforeDash;
-  return [
-    words[at],
-    present(
-      words
-        .slice(at + 2)
-        .join(" ")
-        .replace(/^""$/, ""),
-    ),
-  ];
+  const named = usual <= 0 || beforeDash < 0 ? usual : beforeDash;
+  const addressAt = isAddress(words[usual])
+    ? usual
+    : words.slice(0, Math.max(named + 2, usual + 1)).findIndex(isAddress);
+  const at = addressAt < 0 ? named : addressAt;
+  const user = words.slice(Math.max(at, named) + 2).join(" ");
+  return [words[at], present(user.replace(/^""$/, ""))];
 }
 
 /** Reads Apache's and nginx's common and combined formats. `undefined` if the line is not of their kind. */

@@ -22,6 +22,7 @@ export class LogClients {
   /** An IPv4 address is here as its bits, which are quicker to look up. */
   readonly #byAddress = new Map<string | number, number>();
   readonly #byKey = new Map<string, number>();
+  #sawForwarding = false;
 
   /** Unless `forwarded`, a line's own address is its client's. */
   constructor(
@@ -29,8 +30,20 @@ export class LogClients {
     private readonly forwarded: boolean,
   ) {}
 
+  /** What the lines so far suggest is wrong about who their clients are. */
+  warnings(requests: number): string[] {
+    const mend = "If the log's own addresses are your proxies', these figures are wrong";
+    if (this.forwarded && !this.#sawForwarding)
+      return [`No line names a client behind a trusted proxy. ${mend}: log X-Forwarded-For.`];
+    const isFew = !this.forwarded && this.all.length <= 10 && requests >= 1000;
+    return isFew ? [`There are very few clients. ${mend}: trust them, so that X-Forwarded-For is read.`] : [];
+  }
+
   addressOf(line: LogLine): string {
-    return (this.forwarded && this.finder.find(line)?.address) || line.client;
+    if (!this.forwarded) return line.client;
+    const address = this.finder.find(line)?.address;
+    this.#sawForwarding ||= address !== this.finder.describe(line.client, false).address;
+    return address ?? line.client;
   }
 
   numberOf(address: string): number {

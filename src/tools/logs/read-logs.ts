@@ -22,6 +22,8 @@ export interface Unreadable {
 }
 
 export interface Reading {
+  /** What may make all the figures wrong. */
+  warnings: string[];
   /** How many lines could not be read. Blank ones do not count. */
   skipped: number;
   /** The first few of them. */
@@ -74,7 +76,7 @@ export async function readLogs(
 ): Promise<Reading> {
   const totalBytes = await checkPaths(paths);
   const parseJson = jsonParser(fields);
-  const reading: Reading = { skipped: 0, unreadable: [] };
+  const reading: Reading = { warnings: [], skipped: 0, unreadable: [] };
   let bytesRead = 0;
   let requests = 0;
 

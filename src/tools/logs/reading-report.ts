@@ -17,3 +17,9 @@ export function unreadableSection({ skipped, unreadable }: Reading): Section | f
     }
   );
 }
+
+export function warningSection({ warnings }: Reading): Section | false {
+  return (
+    warnings.length > 0 && { title: "Warning", blocks: warnings.map((text) => ({ text, warning: true })) }
+  );
+}

@@ -5,6 +5,8 @@ export interface ObservedLimit {
   requests: number;
   /** `null` if nothing came back while the probe ran, and the server did not say when it would. */
   perMs: number | null;
+  /** It is the mean of a few seconds, from a server that gave no Retry-After: the limit may have a longer window. */
+  rough?: boolean;
 }
 
 const PERIODS_MS = [1, 2, 3, 4, 5, 6, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1800, 3600, 86_400].map(
@@ -43,7 +45,7 @@ function slidingWindow(all: Answer[]): ObservedLimit | undefined {
 /** Retry-After is rounded up, so a span that ends with one is up to a second too long. */
 function likelyPeriod(ms: number): number {
   return (
-    PERIODS_MS.find((period) => period > ms - 1200 && period < ms + 200) ??
+    PERIODS_MS.find((period) => period > ms * 0.98 - 1200 && period < ms + 200) ??
     Math.max(1, Math.floor(ms / 1000)) * 1000
   );
 }
@@ -51,11 +53,16 @@ function likelyPeriod(ms: number): number {
 /** What passed from `answers[0]` until the first denial, and the time until more was to pass. */
 function firstWindow(answers: Answer[]): ObservedLimit {
   const denial = answers.find(({ status }) => status === 429) as Answer;
-  const requests = answers.filter((answer) => isGood(answer) && answer.at < denial.at + 500).length;
+  const requests = answers.filter(
+    (answer) => isGood(answer) && answer.at - answer.latencyMs < denial.at + 100,
+  ).length;
   const { retryAfter } = denial;
   return {
     requests,
-    perMs: retryAfter === undefined ? null : likelyPeriod(denial.at - answers[0].at + retryAfter * 1000),
+    perMs:
+      retryAfter === undefined
+        ? null
+        : likelyPeriod(denial.at - answers[0].at + answers[0].latencyMs + retryAfter * 1000),
   };
 }
 
@@ -72,7 +79,8 @@ export function inferLimit(all: Answer[], pressed: Answer[]): ObservedLimit {
     (answer) => isGood(answer) && answer.at > denials[0].at && answer.at <= denials[0].at + seconds * 1000,
   );
   if (passes.length === 0) return firstWindow(pressed);
+  const rough = denials[0].retryAfter === undefined;
   return passes.length < seconds
-    ? { requests: passes.length, perMs: seconds * 1000 }
-    : { requests: Math.round(passes.length / seconds), perMs: 1000 };
+    ? { requests: passes.length, perMs: seconds * 1000, rough }
+    : { requests: Math.round(passes.length / seconds), perMs: 1000, rough };
 }

@@ -1,4 +1,4 @@
-import { setMaxListeners } from "node:events";
+import { type EventEmitter, setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import autocannon from "autocannon";
 import { retryAfterSeconds, type Target } from "./target.js";
@@ -33,32 +33,45 @@ export async function runLoad(target: Target, { rate, seconds, latencyMs, until 
   const connections = Math.min(MAX_CONNECTIONS / MAX_GUNS, Math.ceil((2 * rate * latencyMs) / 1000 / guns));
   const startedAt = performance.now();
   const answers: Answer[] = [];
+  /** For each connection, when it sent the request that it is waiting for. */
+  const unanswered = new Map<EventEmitter, number>();
+  let lastCall: ReturnType<typeof setTimeout> | undefined;
   const stopping = new AbortController();
   const { signal } = stopping;
 
   const take = (status: number, latency: number, retryAfter?: number): void => {
     const answer = { at: performance.now(), status, latencyMs: latency, retryAfter };
-    if (answers.push(answer) >= rate * seconds || until?.(answer)) stopping.abort();
+    if (answers.push(answer) >= rate * seconds) stopping.abort();
+    // Requests that were let in just before must have time to be answered.
+    else if (until?.(answer)) lastCall ??= setTimeout(() => stopping.abort(), 2 * latencyMs);
   };
+
+  /** autocannon reconnects in silence when a connection is closed, so a request then shows only as unanswered. */
+  function watch(client: EventEmitter): void {
+    let retryAfter: number | undefined;
+    client.on("request", () => {
+      if (unanswered.has(client)) take(0, 0);
+      unanswered.set(client, performance.now());
+    });
+    client.on("headers", ({ headers }: { headers: string[] }) => {
+      const at = headers.findIndex((name, index) => index % 2 === 0 && /^retry-after$/i.test(name));
+      retryAfter = at < 0 ? undefined : retryAfterSeconds(headers[at + 1]);
+    });
+    client.on("response", (status: number, _bytes: number, latency: number) => {
+      if (unanswered.delete(client)) take(status, latency, retryAfter);
+    });
+  }
+
+  const patienceMs = Math.max(1000, 4 * latencyMs);
 
   async function fire(gun: number): Promise<void> {
     await sleep(startedAt + (gun * 1000) / guns - performance.now());
     if (signal.aborted) return;
     const share = Math.floor((rate * (gun + 1)) / guns) - Math.floor((rate * gun) / guns);
-    let retryAfter: number | undefined;
-    const setupClient = (client: autocannon.Client): void =>
-      void client.on("headers", (head) => {
-        const { statusCode, headers } = head as unknown as { statusCode: number; headers: string[] };
-        const at =
-          statusCode === 429
-            ? headers.findIndex((name, index) => index % 2 === 0 && /^retry-after$/i.test(name))
-            : -1;
-        retryAfter = at < 0 ? undefined : retryAfterSeconds(headers[at + 1]);
-      });
     const settings = {
       ...target,
       url: target.url.href,
-      setupClient,
+      setupClient: watch,
       timeout: TIMEOUT_SECONDS,
       sampleInt: 50,
       skipAggregateResult: true,
@@ -68,8 +81,6 @@ export async function runLoad(target: Target, { rate, seconds, latencyMs, until 
       const instance = autocannon({ ...settings, ...size } as autocannon.Options, (error) =>
         error ? reject(error) : resolve(),
       );
-      instance.on("response", (_client, status, _bytes, latency) => take(status, latency, retryAfter));
-      instance.on("reqError", () => take(0, 0));
       signal.addEventListener("abort", () => instance.stop());
     });
   }
@@ -79,5 +90,10 @@ export async function runLoad(target: Target, { rate, seconds, latencyMs, until 
   await Promise.all(Array.from({ length: guns }, (_, gun) => fire(gun))).finally(() =>
     clearTimeout(deadline),
   );
-  return answers;
+  clearTimeout(lastCall);
+  // What has waited this long counts as failed, as of when it was sent.
+  const lost = [...unanswered.values()].filter((at) => performance.now() - at > patienceMs);
+  return [...answers, ...lost.map((at) => ({ at, status: 0, latencyMs: 0, retryAfter: undefined }))].sort(
+    (a, b) => a.at - b.at,
+  );
 }

@@ -7,6 +7,7 @@ import type { Step } from "./ramp.js";
 import type { Limited } from "./study-limit.js";
 
 const CUT_SHORT: Partial<Record<Probe["ended"], string>> = {
+  down: "The server stopped answering during the last step, and had not come back.",
   probe: "This process could send no faster, so the server may take more.",
   rate: "It reached --max-rate, so the server may take more.",
   time: "It reached --max-time before it had closed in, so the server may take more.",
@@ -22,7 +23,7 @@ const BROKE: Record<NonNullable<Step["broke"]>, string> = {
 };
 
 function limitFigures({
-  observed: { requests, perMs },
+  observed: { requests, perMs, rough },
   retryAfter: { seconds, verdict },
 }: Limited): Figure[] {
   const notes: Record<typeof verdict, string> = {
@@ -32,7 +33,12 @@ function limitFigures({
     missing: "the 429 had none",
     unchecked: `its ${seconds} s do not fit in --max-time`,
   };
-  const assumed = verdict === "unchecked" ? "if its window began with the probe" : undefined;
+  const assumed =
+    verdict === "unchecked"
+      ? "if its window began with the probe"
+      : rough
+        ? "a rough mean: its window may be longer"
+        : undefined;
   return [
     perMs === null
       ? { label: "Limit observed", value: formatNumber(requests), note: "none came back while the probe ran" }
@@ -62,7 +68,7 @@ export function probeReport(probe: Probe): Report {
   const rateFigures: Figure[] = [
     {
       label: "Sustainable rate",
-      value: `${cutShort ? "at least " : ""}${formatNumber(sustainableRate)}/s`,
+      value: `${cutShort && ended !== "down" ? "at least " : ""}${formatNumber(sustainableRate)}/s`,
       note: `p99 within ${formatDuration(targets.p99Ms)}, errors within ${targets.errors}%`,
       tone: "allowed",
     },

@@ -35,11 +35,12 @@ export async function probe(target: Target, options: ProbeOptions, progress: Pro
     throw new Error(
       `${url.hostname} is not loopback. This is a load test: if the server is yours, add --allow-remote.`,
     );
+  if (method === "HEAD") throw new Error("the load would wait for a body that HEAD never has. Use GET.");
   const sender = new Sender(target, options);
   const first = await sender.once();
   if (first.status === 429)
     throw new Error("the first request was answered 429. Let its limit recover, and try again.");
-  if (!isGood(first) || first.status >= 300)
+  if (!isGood(first))
     throw new Error(
       `the first request was answered ${first.status}. Give a request that succeeds: see --method, --header and --body.`,
     );

@@ -11,7 +11,7 @@ export interface RampOptions {
   readonly stepSeconds: number;
   /** The target for the 99th percentile. */
   readonly latencyMs: number;
-  /** The target for failures and 5xx answers, in percent. */
+  /** The target for failures and answers other than 2xx, in percent. */
   readonly errors: number;
 }
 
@@ -29,7 +29,7 @@ export interface Step {
 export interface Ramp {
   steps: Step[];
   /** `found` if it closed in on the highest rate that holds. */
-  ended: "found" | "limit" | "probe" | "rate" | "time" | "requests";
+  ended: "found" | "down" | "limit" | "probe" | "rate" | "time" | "requests";
 }
 
 /** A step holds if this share of its rate was served. */
@@ -40,7 +40,7 @@ const SATURATED = 0.9;
 /** For the server to work off what a broken step left it. */
 const REST_MS = 500;
 
-export const isGood = ({ status }: Answer): boolean => status >= 200 && status < 400;
+export const isGood = ({ status }: Answer): boolean => status >= 200 && status < 300;
 
 function judge(rate: number, answers: Answer[], from: number, busy: boolean, options: RampOptions): Step {
   const seconds = options.stepSeconds;
@@ -70,7 +70,15 @@ function judge(rate: number, answers: Answer[], from: number, busy: boolean, opt
   return { ...step, broke: slow ? "latency" : fellBehind ? "throughput" : null };
 }
 
-/** Doubles the rate until a target breaks, then halves the gap. */
+async function isDown(sender: Sender): Promise<boolean> {
+  for (let tries = 0; tries < 3 && !sender.exceeds(1, REST_MS); tries++) {
+    await sleep(REST_MS);
+    if (await sender.once().catch(() => undefined)) return false;
+  }
+  return !sender.exceeds(1, REST_MS);
+}
+
+/** Doubles the rate until a target breaks, then halves the gap. A rate must break twice to end the search. */
 export async function ramp(
   sender: Sender,
   idleLatencyMs: number,
@@ -79,7 +87,6 @@ export async function ramp(
 ): Promise<Ramp> {
   const steps: Step[] = [];
   let held = 0;
-  let broken = Infinity;
   let latencyMs = idleLatencyMs;
   for (let rate = Math.min(options.startRate, options.maxRate); ; ) {
     const settleSeconds = 1 + Math.floor(latencyMs / 500);
@@ -89,20 +96,19 @@ export async function ramp(
     progress(() => `Trying ${formatNumber(rate)} requests a second`);
     const [from, loop] = [performance.now() + settleSeconds * 1000, performance.eventLoopUtilization()];
     const answers = await sender.load({ rate, seconds, latencyMs, until: ({ status }) => status === 429 });
-    const step = judge(
-      rate,
-      answers,
-      from,
-      performance.eventLoopUtilization(loop).utilization > SATURATED,
-      options,
-    );
+    const busy = performance.eventLoopUtilization(loop).utilization > SATURATED;
+    const step = judge(rate, answers, from, busy, options);
     steps.push(step);
     if (step.broke === "limit" || step.broke === "probe") return { steps, ended: step.broke };
-    if (step.broke) broken = rate;
-    else [held, latencyMs] = [rate, Math.max(1, step.p50Ms)];
+    if (step.broke && (await isDown(sender))) return { steps, ended: "down" };
+    if (!step.broke) [held, latencyMs] = [rate, Math.max(1, step.p50Ms)];
     if (held === options.maxRate) return { steps, ended: "rate" };
-    if (broken <= Math.max(held * PRECISION, held + 1)) return { steps, ended: "found" };
-    if (step.broke) await sleep(REST_MS);
-    rate = broken === Infinity ? Math.min(2 * rate, options.maxRate) : Math.round((held + broken) / 2);
+
+    const breaks = steps.filter((one) => one.broke && one.rate > held).map((one) => one.rate);
+    const broken = Math.min(...breaks);
+    const isClose = broken <= Math.max(held * PRECISION, held + 1);
+    if (isClose && breaks.filter((one) => one === broken).length > 1) return { steps, ended: "found" };
+    if (broken === Infinity) rate = Math.min(2 * held, options.maxRate);
+    else rate = isClose ? broken : Math.round((held + broken) / 2);
   }
 }

@@ -26,7 +26,7 @@ export class Sender {
 
   async once(): Promise<Answer> {
     this.#requests++;
-    const answer = await sendOnce(this.target);
+    const answer = await sendOnce(this.target, this.startedAt + this.bounds.maxTimeMs - performance.now());
     this.answers.push(answer);
     return answer;
   }

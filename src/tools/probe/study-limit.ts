@@ -17,13 +17,15 @@ const PRESS_SECONDS = 6;
 const PRESS_FACTOR = 1.5;
 /** Retry-After is rounded up to a second, so a request that is earlier than it by more must be denied. */
 const EARLY_MS = 1300;
+/** For a single request to be answered. */
+const SPARE_MS = 2000;
 const MAX_DRAIN = 1000;
 
 const until = (time: number): Promise<void> => sleep(Math.max(0, time - performance.now()) + 5);
 
 /** A denial that no other request has followed. */
 async function lastDenial(sender: Sender): Promise<Answer> {
-  for (let sent = 0; sent < MAX_DRAIN && !sender.exceeds(1, 0); sent++) {
+  for (let sent = 0; sent < MAX_DRAIN && !sender.exceeds(1, SPARE_MS); sent++) {
     const answer = await sender.once();
     if (answer.status === 429) return answer;
   }
@@ -34,7 +36,7 @@ async function checkRetryAfter(sender: Sender, progress: Progress): Promise<Limi
   const { at, retryAfter: seconds } = await lastDenial(sender);
   if (seconds === undefined) return { seconds: null, verdict: "missing" };
   const waitMs = seconds * 1000;
-  if (sender.exceeds(2, waitMs)) return { seconds, verdict: "unchecked" };
+  if (sender.exceeds(2, waitMs + SPARE_MS)) return { seconds, verdict: "unchecked" };
   progress(() => `Waiting out a Retry-After of ${seconds} s`);
   if (waitMs > EARLY_MS) {
     await until(at + waitMs - EARLY_MS);

@@ -21,23 +21,32 @@ export function retryAfterSeconds(value: string | undefined): number | undefined
 }
 
 /** Sends it once. Unlike the load, this checks the server's certificate; neither follows a redirect. */
-export async function sendOnce({ url, ...options }: Target): Promise<Answer> {
+export async function sendOnce({ url, ...options }: Target, timeLeftMs: number): Promise<Answer> {
   const sentAt = performance.now();
-  try {
-    const { statusCode, headers, body } = await request(url, {
-      ...options,
-      signal: AbortSignal.timeout(TIMEOUT_MS),
-    });
-    await body.dump();
-    const at = performance.now();
-    return {
-      at,
-      status: statusCode,
-      latencyMs: at - sentAt,
-      retryAfter: retryAfterSeconds(headers["retry-after"]?.toString()),
-    };
-  } catch (error) {
-    const { message, code } = error as NodeJS.ErrnoException;
-    throw new Error(`${url.origin} does not answer: ${message || code}.`);
-  }
+  const timeoutMs = Math.max(1, Math.ceil(Math.min(TIMEOUT_MS, timeLeftMs)));
+  let interim: number | undefined;
+  const onInfo = (info: { statusCode: number }): void => {
+    interim = info.statusCode;
+  };
+  const { statusCode, headers, body } = await request(url, {
+    ...options,
+    onInfo,
+    signal: AbortSignal.timeout(timeoutMs),
+  }).catch(({ name, message, code }: NodeJS.ErrnoException) => {
+    throw new Error(
+      `${url.origin} does not answer${name === "TimeoutError" ? ` within ${timeoutMs} ms` : `: ${message || code}`}.`,
+    );
+  });
+  await body.dump();
+  if (interim)
+    throw new Error(
+      `it sends a ${interim} before its answer, which the load cannot follow. Probe an endpoint without.`,
+    );
+  const at = performance.now();
+  return {
+    at,
+    status: statusCode,
+    latencyMs: at - sentAt,
+    retryAfter: retryAfterSeconds(headers["retry-after"]?.toString()),
+  };
 }

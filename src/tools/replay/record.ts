@@ -122,5 +122,12 @@ export async function record(
   });
   if (hasStatus) shapes.seen.add("status");
   if (hasMilliseconds) shapes.seen.add("milliseconds");
-  return { ...reading, order, clients: clients.all, shapes: shapes.all, seen: shapes.seen };
+  return {
+    ...reading,
+    warnings: clients.warnings(order.count),
+    order,
+    clients: clients.all,
+    shapes: shapes.all,
+    seen: shapes.seen,
+  };
 }

@@ -3,7 +3,7 @@ import type { Series } from "../../view/chart.js";
 import type { Figure } from "../../view/parts.js";
 import type { Block, Report, Section } from "../../view/report.js";
 import { counted, formatNumber, formatShare, formatTime } from "../../view/text.js";
-import { describeLogs, shownTime, unreadableSection } from "../logs/reading-report.js";
+import { describeLogs, shownTime, unreadableSection, warningSection } from "../logs/reading-report.js";
 import type { Replay, RuleResult } from "./replay.js";
 
 const MAX_DETAILED_RULES = 20;
@@ -112,6 +112,7 @@ export function replayReport(replay: Replay): Report {
         : []),
     ],
     sections: [
+      warningSection(replay),
       {
         title: "All requests",
         blocks: [

@@ -125,6 +125,7 @@ export async function replay(source: LogSource, policyPath: string, compare: boo
     clients: recording.clients.length,
     from: iso(order.firstTime),
     to: iso(order.lastTime),
+    warnings: recording.warnings,
     unreadable: recording.unreadable,
     overTime: {
       start: iso(played.steps.startMs),

@@ -1,7 +1,7 @@
 import type { Block, Report, Section } from "../../view/report.js";
 import { reportLines } from "../../view/report.js";
 import { counted, formatNumber, formatShare } from "../../view/text.js";
-import { describeLogs, unreadableSection } from "../logs/reading-report.js";
+import { describeLogs, unreadableSection, warningSection } from "../logs/reading-report.js";
 import { LEAST_LIMIT } from "./choose-limits.js";
 import type { SuggestedRule, Suggestion } from "./suggest.js";
 
@@ -74,6 +74,7 @@ function summaryOf(suggestion: Suggestion): Report {
       },
     ],
     sections: [
+      warningSection(suggestion),
       outliersSection(suggestion),
       {
         title: `Rules, and their clients' peaks per ${per}`,
@@ -90,12 +91,6 @@ function summaryOf(suggestion: Suggestion): Report {
               limit,
             ]),
           },
-          clients <= 10 &&
-            requests >= 1000 &&
-            !suggestion.trustProxy && {
-              text: "So few clients may be your proxies. If the log has X-Forwarded-For, use --trust-proxy.",
-              warning: true,
-            },
         ],
       },
       unreadableSection(suggestion),

@@ -159,6 +159,7 @@ export async function suggest(
     requests: order.count,
     clients: clients.all.length,
     ...reading,
+    warnings: clients.warnings(order.count),
     from: iso(order.firstTime),
     to: iso(order.lastTime),
     coverage,
