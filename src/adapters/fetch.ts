@@ -5,6 +5,7 @@ import { stackAndSpeak } from "../policy/response.js";
 import {
   abandon,
   clientHasLeft,
+  hasAnyHeader,
   peerOf,
   problemResponse,
   respondWatched,
@@ -23,20 +24,23 @@ export interface FetchRateLimit<R extends Request = Request> extends Controls<Fe
   ): (request: R, ...rest: Rest) => Promise<Answer | Response>;
 }
 
-const runtimeInfo = new WeakMap<Request, unknown>();
-const decisions = new WeakMap<Request, RequestDecision | undefined>();
+// Kept on the request: an entry in a WeakMap for each costs the garbage collector more than the check.
+const INFO = Symbol("runtime info");
+const DECISION = Symbol("rate limit decision");
+type Marked = Request & { [INFO]?: unknown; [DECISION]?: RequestDecision };
 
-const web: Framework<Request> = {
+const web: Framework<Marked> = {
   method: (request) => request.method,
-  target: (request) => targetOf(request, runtimeInfo.get(request)),
+  target: (request) => targetOf(request, request[INFO]),
   routedTarget: (request) => request.url,
   header: (request, name) => request.headers.get(name) ?? undefined,
-  peer: (request) => peerOf(request, runtimeInfo.get(request)),
+  hasAnyHeader: (request, names) => hasAnyHeader(request, request[INFO], names),
+  peer: (request) => peerOf(request, request[INFO]),
 };
 
 /** The decision on a request, if a rule applied to it. */
 export function decisionOf(request: Request): RequestDecision | undefined {
-  return decisions.get(request);
+  return (request as Marked)[DECISION];
 }
 
 /**
@@ -52,14 +56,14 @@ export function rateLimit<R extends Request = Request>(policy: FetchPolicy<R>): 
     <Rest extends unknown[], Answer extends Response | undefined>(
       handler: (request: R, ...rest: Rest) => Answer | Promise<Answer>,
     ) =>
-    async (request: R, ...rest: Rest): Promise<Answer | Response> => {
-      if (rest[0] !== undefined) runtimeInfo.set(request, rest[0]);
+    async (request: R & Marked, ...rest: Rest): Promise<Answer | Response> => {
+      if (rest[0] !== undefined) request[INFO] = rest[0];
       const handled = gate.handle(request);
       const outcome = handled instanceof Promise ? await handled : handled;
       if (outcome !== handled && clientHasLeft(request, rest[0])) return abandon(outcome);
       if (!outcome) return handler(request, ...rest);
       const { problem, decision } = outcome;
-      if (stackAndSpeak(outcome, decisions.get(request))) decisions.set(request, decision);
+      if (stackAndSpeak(outcome, request[DECISION])) request[DECISION] = decision;
       if (problem) {
         const denial =
           decision && gate.onDenied ? await gate.onDenied(request, decision) : problemResponse(problem);
@@ -67,7 +71,7 @@ export function rateLimit<R extends Request = Request>(policy: FetchPolicy<R>): 
       }
       const response = await respondWatched(outcome, request, rest[0], () => handler(request, ...rest));
       // A limiter further in may have spoken since. Bun's WebSocket upgrades have no response.
-      return response && decisions.get(request) === decision ? withHeaders(response, outcome) : response;
+      return response && request[DECISION] === decision ? withHeaders(response, outcome, rest[0]) : response;
     };
   return Object.assign(wrap, gate.controls);
 }

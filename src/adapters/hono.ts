@@ -3,7 +3,15 @@ import type { Framework } from "../policy/framework.js";
 import { Gate } from "../policy/gate.js";
 import type { Controls, Policy, RequestDecision } from "../policy/policy.js";
 import { PROBLEM_TYPE, stackAndSpeak } from "../policy/response.js";
-import { abandon, clientHasLeft, peerOf, respondWatched, targetOf, withHeaders } from "./web.js";
+import {
+  abandon,
+  clientHasLeft,
+  hasAnyHeader,
+  peerOf,
+  respondWatched,
+  targetOf,
+  withHeaders,
+} from "./web.js";
 
 /** Returns the response. The context's status is already set, and the rate limit headers are added. */
 type OnDenied<E extends Env> = (
@@ -26,6 +34,7 @@ const hono: Framework<Context> = {
   target: (context) => targetOf(context.req.raw, context.env),
   routedTarget: (context) => context.req.url,
   header: (context, name) => context.req.header(name),
+  hasAnyHeader: (context, names) => hasAnyHeader(context.req.raw, context.env, names),
   peer: (context) => peerOf(context.req.raw, context.env),
   param: (context, name) => context.req.param(name),
 };
@@ -59,7 +68,7 @@ export function rateLimit<E extends Env = AnyEnv>(
       next().then(() => context.res),
     );
     // A limiter further in may have spoken since.
-    if (context.get("rateLimit") === decision) response = withHeaders(response, outcome);
+    if (context.get("rateLimit") === decision) response = withHeaders(response, outcome, context.env);
     if (response !== context.res) context.res = response;
     return undefined;
   };

@@ -32,6 +32,12 @@ export function targetOf(request: Request, info: unknown): string {
   return (info as Runtime | undefined)?.incoming?.url ?? request.url;
 }
 
+/** On Node this asks the request that came in, and so spares building the Request's own headers. */
+export function hasAnyHeader(request: Request, info: unknown, names: readonly string[]): boolean {
+  const incoming = (info as Runtime | undefined)?.incoming;
+  return names.some((name) => (incoming ? incoming.headers[name] : request.headers.get(name)));
+}
+
 export function clientHasLeft(request: Request, info: unknown): boolean {
   const incoming = (info as Runtime | undefined)?.incoming;
   return incoming ? hasLeft(incoming) : request.signal.aborted;
@@ -83,7 +89,14 @@ export function problemResponse(problem: Problem): Response {
 }
 
 /** The response with the outcome's headers: a copy if its own cannot be changed, as a redirect's cannot. */
-export function withHeaders(response: Response, { headers }: Outcome): Response {
+export function withHeaders(response: Response, { headers }: Outcome, info?: unknown): Response {
+  // On Node, to touch a Response's headers costs several times as much as the whole check.
+  const outgoing = (info as Runtime | undefined)?.outgoing;
+  if (outgoing && !outgoing.headersSent) {
+    for (let index = 0; index < headers.length; index += 2)
+      outgoing.setHeader(headers[index], headers[index + 1]);
+    return response;
+  }
   const write = (target: Response): Response => {
     for (let index = 0; index < headers.length; index += 2)
       target.headers.set(headers[index], headers[index + 1]);
