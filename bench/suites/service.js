@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { promisify } from "node:util";
+import { SignJWT } from "jose";
 import { COMMAND } from "../../test/support/command.js";
 import { startNginx } from "../../test/support/gateways.js";
 import { requireInstalled } from "../../test/support/programs.js";
@@ -15,6 +16,9 @@ import { startServer } from "./redis.js";
 const BARE = "bare node:http";
 const NO_RULES = "headgate with no rules";
 const ON_REDIS = "headgate on Redis";
+const DENYING = "headgate denying all";
+const BY_JWT = "headgate by JWT";
+const SECRET = "a secret of well over thirty-two bytes";
 const NGINX = "nginx limit_req";
 const CLIENTS = 10_000;
 
@@ -30,9 +34,16 @@ async function bareServer(isCheck) {
 }
 
 async function headgate(name, path, { url, upstream }) {
-  const rules = name === NO_RULES ? [] : [{ name: "api", match: "/api/**", limits: `${LIMIT}/minute` }];
-  const store = name === ON_REDIS ? { store: url, timeout: "10s", onStoreError: "deny" } : {};
-  writeFileSync(path("policy.json"), JSON.stringify({ name: "bench", trustProxy: 1, rules, ...store }));
+  const rule = { name: "api", match: "/api/**", limits: `${name === DENYING ? 0 : LIMIT}/minute` };
+  const extras = {
+    [NO_RULES]: { rules: [] },
+    [ON_REDIS]: { store: url, timeout: "10s", onStoreError: "deny" },
+    [BY_JWT]: { jwt: { secret: SECRET }, identity: { user: "jwt:sub" }, rules: [{ ...rule, by: "user" }] },
+  };
+  writeFileSync(
+    path("policy.json"),
+    JSON.stringify({ name: "bench", trustProxy: 1, rules: [rule], ...extras[name] }),
+  );
   const args = [
     COMMAND,
     "serve",
@@ -66,11 +77,14 @@ function nginx(path, limit, upstream) {
 }
 
 /** wrk's script, which sends these requests in turn. */
-function scriptFor(endpoint) {
-  const requests = addresses(CLIENTS).map((ip) => {
+async function scriptFor(endpoint, signed) {
+  const sign = (sub) => new SignJWT({ sub }).setProtectedHeader({ alg: "HS256" }).sign(Buffer.from(SECRET));
+  const tokens = signed ? await Promise.all(addresses(CLIENTS / 2).map(sign)) : [];
+  const requests = addresses(CLIENTS).map((ip, index) => {
     const body = endpoint === "/v1/check" ? JSON.stringify({ rule: "api", key: ip }) : "";
+    const bearer = signed ? `Authorization: Bearer ${tokens[index >> 1]}\r\n` : "";
     const forwarded =
-      endpoint === "/auth" ? "X-Forwarded-Method: GET\r\nX-Forwarded-Uri: /api/items/42\r\n" : "";
+      endpoint === "/auth" ? `${bearer}X-Forwarded-Method: GET\r\nX-Forwarded-Uri: /api/items/42\r\n` : "";
     const about = body ? `Content-Length: ${body.length}` : `${forwarded}X-Forwarded-For: ${ip}`;
     return JSON.stringify(
       `${body ? "POST" : "GET"} ${endpoint} HTTP/1.1\r\nHost: localhost\r\n${about}\r\n\r\n${body}`,
@@ -87,12 +101,13 @@ export async function prepare(name, settings) {
   else if (name === NGINX)
     ({ port } = await nginx(path, "limit_req zone=api burst=100000 nodelay;", upstream));
   else port = await headgate(name, path, settings);
-  writeFileSync(path("load.lua"), scriptFor(endpoint));
+  writeFileSync(path("load.lua"), await scriptFor(endpoint, name === BY_JWT));
   return async () => {
     const args = ["-t1", "-c64", "-d10s", "-s", path("load.lua"), `http://127.0.0.1:${port}`];
     // wrk times only whole seconds, and reports when it is interrupted.
     const { stdout } = await promisify(execFile)("wrk", args, { timeout: RUN_MS, killSignal: "SIGINT" });
-    if (/Non-2xx|Socket errors/.test(stdout)) throw new Error(`${name} failed some requests:\n${stdout}`);
+    if (/Socket errors/.test(stdout) || /Non-2xx/.test(stdout) !== (name === DENYING))
+      throw new Error(`${name} failed some requests:\n${stdout}`);
     return Number(/Requests\/sec:\s+(\S+)/.exec(stdout)[1]);
   };
 }
@@ -115,9 +130,15 @@ export const scenarios = [
   {
     ...common,
     title: "Service, /auth",
-    contenders: ["headgate", BARE, ON_REDIS, NGINX],
+    contenders: ["headgate", BARE, ON_REDIS, DENYING, BY_JWT, NGINX],
     settings: { endpoint: "/auth" },
-    goals: [of("headgate", BARE, 0.8), of(ON_REDIS, BARE, 0.6), of("headgate", NGINX)],
+    goals: [
+      of("headgate", BARE, 0.8),
+      of(ON_REDIS, BARE, 0.6),
+      of(DENYING, BARE),
+      of(BY_JWT, BARE),
+      of("headgate", NGINX),
+    ],
   },
   {
     ...common,

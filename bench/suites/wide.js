@@ -1,4 +1,5 @@
 // Each verb and algorithm on each store, at sizes that nothing was tuned to.
+import { startMemcached } from "../../test/support/memcached-server.js";
 import { timesFastest } from "../support/compare.js";
 import { callOf, FLEXIBLE, HITLIMIT, PIPELINED } from "../support/limiters.js";
 import { keysOf, RUN_MS, throughput } from "../support/load.js";
@@ -11,7 +12,7 @@ const BATCH = 1000;
 const sink = { count: 0 };
 
 export async function prepare(name, settings) {
-  if (settings.url) return prepareRedis(name, settings);
+  if (settings.url || settings.memcached) return prepareRedis(name, settings);
   const call = await callOf(name, settings);
   const next = keysOf(settings);
   for (let key = 0; key < settings.keyCount; key++) await call(next());
@@ -47,6 +48,15 @@ function onRedis(title, settings, peer = HITLIMIT) {
   return { ...scenario, title: `Wide, ${scenario.title}`, runMs: 150, warmUpRounds: 3 };
 }
 
+function onMemcached(title, settings) {
+  async function start() {
+    const { address, stop } = await startMemcached();
+    return { settings: { memcached: address }, stop };
+  }
+  const scenario = redisScenario(title, settings, undefined, [FLEXIBLE]);
+  return { ...scenario, title: `Wide, Memcached, ${title}`, start, runMs: 150, warmUpRounds: 8 };
+}
+
 const count = (number, noun) => `${number.toLocaleString("en-US")} ${noun}`;
 
 const CASES = [
@@ -70,4 +80,8 @@ export const scenarios = [
   inMemory("three limits", { limits: 3 }, FLEXIBLE),
   ...CASES.map((one) => onRedis(...one)),
   ...[2, 8, 16, 1024].map((inFlight) => onRedis(count(inFlight, "in flight"), { inFlight })),
+  onMemcached("1,000,000 keys, 100 a minute", { keyCount: 1e6, limit: 100 }),
+  onMemcached("10,000 keys, 1 a minute", { limit: 1 }),
+  ...[1, 16, 1024].map((inFlight) => onMemcached(count(inFlight, "in flight"), { inFlight })),
+  ...["peek", "reserve and settle", "block"].map((verb) => onMemcached(verb, { verb })),
 ].map((scenario) => ({ ...scenario, generations: 1, brief: true }));

@@ -1,4 +1,4 @@
-// Each contender's way of doing one verb to one key, in memory or on Redis.
+// Each contender's way of doing one verb to one key, in memory, on Redis or on Memcached.
 import { Cluster, Redis } from "ioredis";
 
 export const LIMIT = 1e9;
@@ -22,10 +22,12 @@ export async function limiterOn(store, options) {
   });
 }
 
-async function headgate(_name, { url, cluster, down, limit, limits, algorithm, verb, seconds }) {
+async function headgate(_name, { url, cluster, memcached, down, limit, limits, algorithm, verb, seconds }) {
   const { redisStore } = await import("headgate/redis");
   const all = (seconds ? [seconds] : PERIODS[limits]).map((per) => ({ limit, per: `${per}s`, algorithm }));
-  const store = url || cluster ? redisStore({ url, cluster }) : undefined;
+  const { memcachedStore } = await import("headgate/memcached");
+  const store =
+    url || cluster ? redisStore({ url, cluster }) : memcached && memcachedStore({ servers: [memcached] });
   const limiter = await limiterOn(store, { limits: all, ...(down && { onEvent() {} }) });
   return {
     check: store ? limiter.check : limiter.checkSync,
@@ -45,10 +47,14 @@ function clientFor(name, { url, cluster }) {
 }
 
 async function flexible(name, settings) {
-  const { RateLimiterMemory, RateLimiterQueue, RateLimiterRedis, RateLimiterUnion } = await import(FLEXIBLE);
+  const { RateLimiterMemcache, RateLimiterMemory, RateLimiterQueue, RateLimiterRedis, RateLimiterUnion } =
+    await import(FLEXIBLE);
   const { limit: points, limits, verb, seconds, blocksInMemory } = settings;
-  const storeClient = clientFor(name, settings);
-  const Limiter = storeClient ? RateLimiterRedis : RateLimiterMemory;
+  const { memcached } = settings;
+  const storeClient = memcached
+    ? new (await import("memcached")).default(memcached, { poolSize: 10 })
+    : clientFor(name, settings);
+  const Limiter = memcached ? RateLimiterMemcache : storeClient ? RateLimiterRedis : RateLimiterMemory;
   const inMemoryBlockOnConsumed = blocksInMemory ? points : undefined;
   const all = (seconds ? [seconds] : PERIODS[limits]).map((duration) => {
     const keyPrefix = storeClient || limits > 1 ? `f${name.length}-${duration}` : "";

@@ -32,3 +32,11 @@ export const sortedPeaks = (peaks: Uint32Array): Uint32Array => peaks.filter((pe
 /** The peak that this share of the sorted ones do not exceed. */
 export const quantile = (sorted: Uint32Array, share: number): number =>
   sorted[Math.max(0, Math.ceil(sorted.length * share) - 1)];
+
+/** How many peaked at 1, at 2, at 3 or 4, at 5 to 8, and so on. */
+export function histogramOf(sorted: Uint32Array): number[] {
+  const binOf = (peak: number): number => Math.ceil(Math.log2(peak));
+  const bins = new Array<number>(binOf(sorted.at(-1) ?? 1) + 1).fill(0);
+  for (const peak of sorted) bins[binOf(peak)]++;
+  return bins;
+}

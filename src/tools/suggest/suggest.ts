@@ -8,9 +8,10 @@ import { type Played, play } from "../replay/play.js";
 import type { Recording } from "../replay/recording.js";
 import { iso } from "../replay/replay.js";
 import { chooseLimits, roundedUp } from "./choose-limits.js";
+import { type Draft, draftsOf } from "./drafts.js";
 import { type Endpoint, endpointsOf } from "./endpoints.js";
 import { PathShapes } from "./path-shapes.js";
-import { peaksOf, quantile, sortedPeaks } from "./peaks.js";
+import { histogramOf, peaksOf, quantile, sortedPeaks } from "./peaks.js";
 
 export interface SuggestOptions {
   /** The percentage of clients to leave untouched. */
@@ -21,16 +22,12 @@ export interface SuggestOptions {
   trustProxy: PolicyFile["trustProxy"];
 }
 
-export interface SuggestedRule {
-  name: string;
-  /** `undefined` for the rule over all requests. */
-  match: string | undefined;
+export interface SuggestedRule extends Draft {
   limit: number;
   requests: number;
   clients: number;
   /** Of its clients' peak rates. */
   peaks: { median: number; p99: number; max: number };
-  /** How many clients peaked at 1, at 2, at 3 or 4, at 5 to 8, and so on. */
   histogram: number[];
   denied: number;
   clientsAffected: number;
@@ -54,39 +51,8 @@ export interface Suggestion extends Reading {
   endpoints: Endpoint[];
 }
 
-const ALL = "all";
-/** An endpoint with a smaller share of the requests gets no rule. */
-const LEAST_SHARE = 0.005;
-/** Nor does a file that pages load: the rule over all requests covers it. */
-const ASSET = /\.(?:css|js|map|ico|png|jpe?g|gif|svg|webp|avif|woff2?|ttf)$/;
 const MAX_LISTED = 100;
 const BUSIEST = 5;
-
-type Draft = Pick<SuggestedRule, "name" | "match">;
-
-function draftsOf(endpoints: Endpoint[]): Draft[] {
-  const names = new Set([ALL]);
-  const drafts = endpoints.map(({ match }) => {
-    const stem = match
-      .toLowerCase()
-      .replace(/ \/$/, "-root")
-      .match(/[\p{L}\p{N}]+/gu)
-      ?.join("-")
-      .slice(0, 60);
-    let name = `${stem}`;
-    for (let twin = 2; names.has(name); twin++) name = `${stem}-${twin}`;
-    names.add(name);
-    return { name, match };
-  });
-  return [{ name: ALL, match: undefined }, ...drafts];
-}
-
-function histogramOf(sorted: Uint32Array): number[] {
-  const binOf = (peak: number): number => Math.ceil(Math.log2(peak));
-  const bins = new Array<number>(binOf(sorted.at(-1) ?? 1) + 1).fill(0);
-  for (const peak of sorted) bins[binOf(peak)]++;
-  return bins;
-}
 
 /** Finds limits that leave nearly all of a log's clients untouched, and proves it by replaying them. */
 export async function suggest(
@@ -109,11 +75,7 @@ export async function suggest(
   const recording: Recording = { ...reading, order, clients: clients.all, shapes: shapes.all };
 
   const endpoints = endpointsOf(shapes.all);
-  const drafts = draftsOf(
-    endpoints
-      .filter(({ match, requests }) => requests >= order.count * LEAST_SHARE && !ASSET.test(match))
-      .slice(0, options.endpoints),
-  );
+  const drafts = draftsOf(endpoints, order.count, options.endpoints);
   const matcher = openOnClock(policyOf(drafts), Date.now);
   const rulesOfShape = shapes.all.map(
     (shape) => matcher.match(shape, undefined)?.map(({ value }) => value.order) ?? [],
