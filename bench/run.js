@@ -3,6 +3,9 @@ import { cpus } from "node:os";
 import { compare } from "./support/compare.js";
 
 const SUITES = ["memory", "pauses", "redis", "cas", "http", "service", "overload", "tools", "wide"];
+// Ending by `exit` also ends the servers that it has started.
+for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
+
 const words = process.argv.slice(2).map((word) => word.toLowerCase());
 
 console.log(`Node ${process.version}, ${cpus().length} cores of ${cpus()[0].model}`);

@@ -1,8 +1,8 @@
-import { execFile } from "node:child_process";
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { createServer } from "node:http";
-import { promisify } from "node:util";
+import { text } from "node:stream/consumers";
 import { SignJWT } from "jose";
 import { COMMAND } from "../../test/support/command.js";
 import { startNginx } from "../../test/support/gateways.js";
@@ -90,7 +90,14 @@ async function scriptFor(endpoint, signed) {
       `${body ? "POST" : "GET"} ${endpoint} HTTP/1.1\r\nHost: localhost\r\n${about}\r\n\r\n${body}`,
     );
   });
-  return `local all, at = {${requests.join(",")}}, 0\nrequest = function() at = at % #all + 1 return all[at] end`;
+  return `local all, at = {${requests.join(",")}}, 0\ninit = function() io.stderr:write("started") end\nrequest = function() at = at % #all + 1 return all[at] end`;
+}
+
+/** wrk times only whole seconds, but reports when it is interrupted. Its script says when it has started. */
+async function runWrk(script, port) {
+  const wrk = spawn("wrk", ["-t1", "-c64", "-d2s", "-s", script, `http://127.0.0.1:${port}`]);
+  wrk.stderr.once("data", () => setTimeout(() => wrk.kill("SIGINT"), RUN_MS));
+  return text(wrk.stdout);
 }
 
 export async function prepare(name, settings) {
@@ -103,9 +110,7 @@ export async function prepare(name, settings) {
   else port = await headgate(name, path, settings);
   writeFileSync(path("load.lua"), await scriptFor(endpoint, name === BY_JWT));
   return async () => {
-    const args = ["-t1", "-c64", "-d10s", "-s", path("load.lua"), `http://127.0.0.1:${port}`];
-    // wrk times only whole seconds, and reports when it is interrupted.
-    const { stdout } = await promisify(execFile)("wrk", args, { timeout: RUN_MS, killSignal: "SIGINT" });
+    const stdout = await runWrk(path("load.lua"), port);
     if (/Socket errors/.test(stdout) || /Non-2xx/.test(stdout) !== (name === DENYING))
       throw new Error(`${name} failed some requests:\n${stdout}`);
     return Number(/Requests\/sec:\s+(\S+)/.exec(stdout)[1]);

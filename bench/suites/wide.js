@@ -83,5 +83,5 @@ export const scenarios = [
   onMemcached("1,000,000 keys, 100 a minute", { keyCount: 1e6, limit: 100 }),
   onMemcached("10,000 keys, 1 a minute", { limit: 1 }),
   ...[1, 16, 1024].map((inFlight) => onMemcached(count(inFlight, "in flight"), { inFlight })),
-  ...["peek", "reserve and settle", "block"].map((verb) => onMemcached(verb, { verb })),
+  ...["peek", "block"].map((verb) => onMemcached(verb, { verb })),
 ].map((scenario) => ({ ...scenario, generations: 1, brief: true }));
