@@ -6,6 +6,7 @@ import fc from "fast-check";
 import { memoryStore } from "headgate";
 import { rateLimit } from "headgate/fetch";
 import { expect, onTestFinished, test } from "vitest";
+import { digest } from "../../src/stores/digest.js";
 import { replay } from "../../src/tools/replay/replay.js";
 import { hasChromium, openPage, overflows } from "../support/browser.js";
 import { headgate } from "../support/command.js";
@@ -174,6 +175,19 @@ test("says which rules a log cannot judge, and judges them from a log that has t
   });
   expect([json.warnings, full.json.warnings]).toEqual([[expect.stringMatching(/log X-Forwarded-For/)], []]);
   expect(full.stdout).not.toContain("secret-key");
+});
+
+test("a user that comes from a header is shown as its hash, as the live policy has it", async () => {
+  const line = JSON.stringify({
+    ts: START / 1000,
+    ip: "192.0.2.1",
+    request: "GET /",
+    http_x_api_key: "secret-key",
+  });
+  const policy = { identity: { user: "header:x-api-key" }, by: "user", limits: "1/minute" };
+  const { json, stdout } = await run(`${line}\n${line}`, policy, "--json");
+  expect(json.rules[0].worst).toMatchObject([{ client: digest("secret-key"), denied: 1 }]);
+  expect(stdout).not.toContain("secret-key");
 });
 
 test("--compare shows a burst that straddles a window's edge", async () => {

@@ -6,6 +6,7 @@ import { Notices } from "../../policy/notices.js";
 import { OpenPolicy } from "../../policy/open-policy.js";
 import { type PolicySpec, readPolicy } from "../../policy/read-policy.js";
 import type { RuleSpec } from "../../policy/read-rule.js";
+import { digest } from "../../stores/digest.js";
 import { MAX_KEYS, memoryStore } from "../../stores/memory/memory-store.js";
 import { logged } from "../logs/log-clients.js";
 import type { LogLine } from "../logs/log-line.js";
@@ -23,9 +24,15 @@ export function readLogPolicy(file: PolicyFile): LogPolicy {
     return source?.kind === "header" ? [`header:${source.name}`, part] : [part];
   };
   const identityFields = { user: fieldsOf("user"), tier: fieldsOf("tier") };
-  const sourceOf = (part: "user" | "tier") => (line: LogLine) =>
-    identityFields[part].map((name) => line.field(name)).find(Boolean);
-  const identity = { user: sourceOf("user"), tier: sourceOf("tier") };
+  const userOf = (line: LogLine): string | undefined => {
+    const name = identityFields.user.find((field) => line.field(field));
+    const user = name && line.field(name);
+    // A header may hold a secret, which must not reach a report.
+    return user && name?.startsWith("header:") ? digest(user) : user;
+  };
+  const tierOf = (line: LogLine): string | undefined =>
+    identityFields.tier.map((name) => line.field(name)).find(Boolean);
+  const identity = { user: userOf, tier: tierOf };
   return { ...readPolicy({ ...file, identity }, false), identityFields };
 }
 
