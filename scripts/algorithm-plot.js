@@ -1,17 +1,10 @@
 // Draws what each algorithm does with the same requests. `npm run plot` writes it to docs/algorithms.svg.
 import { createLimiter, memoryStore } from "headgate";
+import { RATE_ALGORITHMS } from "../dist/algorithms/rate.js";
 
 const LIMIT = 10;
 const PER_MS = 10_000;
 const END_MS = 36_000;
-const ALGORITHMS = [
-  "sliding-window",
-  "sliding-log",
-  "sliding-counter",
-  "fixed-window",
-  "token-bucket",
-  "leaky-bucket",
-];
 /** A burst of 20 at the end of a window, then four a second. */
 const ARRIVALS = [
   ...Array.from({ length: 20 }, (_, index) => 9000 + 45 * index),
@@ -60,7 +53,7 @@ function row(algorithm, index) {
 }
 
 export function algorithmPlot() {
-  const bottom = TOP + ALGORITHMS.length * ROW;
+  const bottom = TOP + RATE_ALGORITHMS.length * ROW;
   const marks = [0, 10_000, 20_000, 30_000];
   return `${[
     `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 860 ${bottom + 26}" font-family="sans-serif" font-size="13" fill="#1a1f27">`,
@@ -79,7 +72,7 @@ export function algorithmPlot() {
     text(LEFT + WIDTH + 50, 42, "Most in 10 s", 'text-anchor="middle"'),
     ticks(marks, TOP - 8, bottom - TOP + 8, "#dde1e7"),
     ...marks.map((ms) => text(x(ms), bottom + 16, `${ms / 1000} s`, 'text-anchor="middle"')),
-    ...ALGORITHMS.flatMap(row),
+    ...RATE_ALGORITHMS.flatMap(row),
     "</svg>",
   ].join("\n")}\n`;
 }

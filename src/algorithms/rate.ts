@@ -19,6 +19,11 @@ export const ALGORITHMS = {
 
 export type AlgorithmName = keyof typeof ALGORITHMS;
 
+/** Those that limit a rate, and so can stand in for each other. */
+export const RATE_ALGORITHMS = (Object.keys(ALGORITHMS) as AlgorithmName[]).filter(
+  (name) => name !== "concurrency",
+);
+
 /** A limit that has been read and checked. */
 export interface Limit {
   readonly name: string;

@@ -1,5 +1,6 @@
 import { InvalidArgumentError } from "commander";
 import { formatDuration, parseDuration } from "../options/duration.js";
+import { parseHttpUrl } from "../options/read.js";
 import { FIELD_NAMES } from "../tools/logs/json-format.js";
 
 // Parsers of option values. Commander puts the option and the value before each message.
@@ -24,8 +25,8 @@ export function durationMs(maxMs: number, leastMs = 1): (text: string) => number
 }
 
 export function httpUrl(text: string): URL {
-  const url = URL.parse(text);
-  if (url && /^https?:$/.test(url.protocol)) return url;
+  const url = parseHttpUrl(text);
+  if (url) return url;
   throw new InvalidArgumentError("Give a URL that starts with http:// or https://.");
 }
 

@@ -2,7 +2,7 @@ import { hostname } from "node:os";
 import { type Duration, formatDuration, readDuration } from "../options/duration.js";
 import { readLimits } from "../options/limit.js";
 import { badValue, OptionError } from "../options/option-error.js";
-import { readRecord } from "../options/read.js";
+import { parseHttpUrl, readRecord } from "../options/read.js";
 import { counted, formatNumber, printable } from "../view/text.js";
 import { HISTORY_SECONDS } from "./timeline.js";
 import type { Traffic } from "./traffic.js";
@@ -25,9 +25,9 @@ export interface AlertSettings {
 export function readAlerts(value: unknown): AlertSettings | undefined {
   if (value === undefined) return undefined;
   const options = readRecord(value, ["alerts"], ["webhook", "surge", "cooldown"]);
-  const webhook = URL.parse(String(options.webhook));
+  const webhook = parseHttpUrl(String(options.webhook));
   // The URL is a secret, so it is not shown.
-  if (!webhook || !/^https?:$/.test(webhook.protocol) || webhook.username || webhook.password)
+  if (!webhook || webhook.username || webhook.password)
     throw new OptionError(
       ["alerts", "webhook"],
       "needs an http or https URL with no user or password in it.",

@@ -59,6 +59,12 @@ export function readFunction<T>(value: T | undefined, place: Place): T | undefin
   throw badValue(place, value, "Give a function.");
 }
 
+/** `undefined` unless it is an http or https URL. */
+export function parseHttpUrl(text: string): URL | undefined {
+  const url = URL.parse(text);
+  return url && /^https?:$/.test(url.protocol) ? url : undefined;
+}
+
 /** Reads one item or a list of them, giving each its own place. */
 export function readEach<T>(value: unknown, place: Place, read: (item: unknown, place: Place) => T): T[] {
   if (!Array.isArray(value)) return [read(value, place)];

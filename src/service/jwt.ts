@@ -4,7 +4,7 @@ import { createRemoteJWKSet, errors, type JWTPayload, type JWTVerifyGetKey, jwtV
 import { bearerOf } from "../api/token.js";
 import type { PolicyFile } from "../config/schema.js";
 import { badValue, OptionError } from "../options/option-error.js";
-import { valueAt } from "../options/read.js";
+import { parseHttpUrl, valueAt } from "../options/read.js";
 
 export type JwtSettings = NonNullable<PolicyFile["jwt"]>;
 /** Hears of a token that was refused, or of keys that could not be fetched. */
@@ -47,8 +47,8 @@ function keysOf({ secret, publicKey, jwksUrl }: JwtSettings, onTrouble: JwtTroub
   if ([secret, publicKey, jwksUrl].filter(Boolean).length !== 1)
     throw new OptionError(["jwt"], "needs exactly one of secret, publicKey and jwksUrl.");
   if (jwksUrl) {
-    const url = URL.parse(jwksUrl);
-    if (url && /^https?:$/.test(url.protocol)) return publishedKeys(url, onTrouble);
+    const url = parseHttpUrl(jwksUrl);
+    if (url) return publishedKeys(url, onTrouble);
     throw badValue(["jwt", "jwksUrl"], jwksUrl, "Give an https URL.");
   }
   if (secret?.includes("-----BEGIN"))

@@ -1,5 +1,5 @@
 import { deepStrictEqual } from "node:assert";
-import type { AlgorithmName } from "../algorithms/rate.js";
+import { RATE_ALGORITHMS } from "../algorithms/rate.js";
 import type { Decision } from "../decision.js";
 import type { Limiter } from "../limiter/limiter.js";
 import type { LimitOptions, LimitsInput } from "../options/limit.js";
@@ -7,15 +7,6 @@ import type { LimitOptions, LimitsInput } from "../options/limit.js";
 /** Makes a limiter on the store under test. Those of one case share their counts unless named apart. */
 export type Setting = (limits: LimitsInput, name?: string) => Limiter;
 export type Case = [name: string, body: (limiter: Setting, clockDoubtMs: number) => Promise<void>];
-
-const RATE_ALGORITHMS: AlgorithmName[] = [
-  "sliding-window",
-  "sliding-log",
-  "sliding-counter",
-  "fixed-window",
-  "token-bucket",
-  "leaky-bucket",
-];
 
 /** Makes a limit that admits `size` at once. By default its period is so long that nothing refills. */
 export type Sized = (size: number, more?: Partial<LimitOptions>) => LimitOptions;

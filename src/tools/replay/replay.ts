@@ -1,4 +1,4 @@
-import { ALGORITHMS, type AlgorithmName } from "../../algorithms/rate.js";
+import { type AlgorithmName, RATE_ALGORITHMS } from "../../algorithms/rate.js";
 import type { RuleSpec } from "../../policy/read-rule.js";
 import { summaryOf } from "../../policy/subject.js";
 import type { LogSource, Reading } from "../logs/read-logs.js";
@@ -141,8 +141,7 @@ export async function replay(source: LogSource, policyPath: string, compare: boo
   };
   if (!compare) return result;
   result.compare = [];
-  for (const algorithm of Object.keys(ALGORITHMS) as AlgorithmName[]) {
-    if (algorithm === "concurrency") continue;
+  for (const algorithm of RATE_ALGORITHMS) {
     const other = await playRules(judged.map((rule) => replayable(rule, algorithm)));
     const rules = [...other.rules].map(([name, { denied, clients }]) => ({
       name,
