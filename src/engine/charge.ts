@@ -10,6 +10,8 @@ export interface Charge extends Operation {
   readonly of: RuleLimit;
   /** Under a global rule, whose key names nobody: the client's address, for a monitor. */
   client?: string | undefined;
+  /** The addresses of its request, whose blocks refuse it. Set only while the instance may not know of them all. */
+  addresses?: readonly string[];
 }
 
 /** What may become of a charge afterwards. */

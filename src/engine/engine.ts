@@ -1,6 +1,6 @@
 import { isEdit, Kind, type Operation, tellSpent } from "../algorithms/operation.js";
 import { ALGORITHMS, type Limit } from "../algorithms/rate.js";
-import { combine, LimitDecision } from "../decision.js";
+import { combine, type LimitDecision } from "../decision.js";
 import { type EventListener, eventReporter, shadowDenial } from "../events.js";
 import { andThen, type MaybeAsync, orElse } from "../maybe-async.js";
 import { periodName } from "../options/limit.js";
@@ -17,6 +17,7 @@ import { Evaluation } from "./evaluation.js";
 import { loneFleet } from "./lone-fleet.js";
 import { excuseLowered, lower } from "./lowered-limits.js";
 import type { MonitoredLimiter, Observer } from "./observer.js";
+import { type PolicyBlocks, refundable, refundsOf, refusalsOf } from "./policy-blocks.js";
 import { Rule, type RuleOptions } from "./rule.js";
 
 /** Anything that names a rule which a request falls under. */
@@ -41,16 +42,6 @@ const afterTelling =
     return then(decisions);
   };
 
-/** If one of the charges or peeks is for a blocked key, the decisions on them all. The store is not asked. */
-function refusalsOf(
-  operations: readonly Operation[],
-  blockedMs: (charge: Charge) => number,
-): LimitDecision[] | undefined {
-  if (isEdit(operations[0].kind)) return undefined;
-  const ms = Math.max(...operations.map((one) => ("of" in one ? blockedMs(one as Charge) : 0)));
-  return ms > 0 ? operations.map(({ rate }) => new LimitDecision(rate, "blocked", 0, ms, ms)) : undefined;
-}
-
 /** Takes rules with their keys and costs, and gives a decision. It knows no HTTP. */
 export class Engine {
   readonly store: Store;
@@ -58,8 +49,7 @@ export class Engine {
   closed = false;
   observer: Observer | undefined;
   readonly fleet: FleetAccess;
-  /** While some keys are blocked under every rule, it returns a function that says for how long a charge's is, or 0. */
-  blocksAbove: (() => ((charge: Charge) => number) | undefined) | undefined;
+  policyBlocks: PolicyBlocks | undefined;
   readonly #listeners: EventListener[];
   /** An escaped name never has a `$`, so no named engine meets an unnamed one. */
   readonly #idPrefix: string;
@@ -181,25 +171,38 @@ export class Engine {
       throw new RangeError(
         `headgate: ${operations.length} limits apply to one request. The most is ${MAX_OPERATIONS}.`,
       );
-    const blockedMs = this.blocksAbove?.();
-    const refusals = blockedMs && refusalsOf(operations, blockedMs);
+    const { kind } = operations[0];
+    if (kind >= Kind.Block) this.noteBlocks(operations);
+    const blocks = this.policyBlocks;
+    if (!blocks || isEdit(kind)) return this.#underLoad(operations, then);
+    const refusals = refusalsOf(operations, blocks);
     if (refusals) return then(refusals);
-    if (operations[0].kind >= Kind.Block) this.noteBlocks(operations);
+    const catchingUp = this.fleet.stayInTouch();
+    return catchingUp
+      ? this.#whileCatchingUp(operations, blocks, catchingUp).then(then)
+      : this.#underLoad(operations, then);
+  }
+
+  /** An instance that has been idle learns of blocks along with its first check, and undoes one that they refuse. */
+  async #whileCatchingUp(
+    operations: readonly Operation[],
+    blocks: PolicyBlocks,
+    catchingUp: Promise<void>,
+  ): Promise<LimitDecision[]> {
+    const sent = refundable(operations);
+    const decisions = await this.#underLoad(sent, (found) => found);
+    await catchingUp;
+    const refusals = refusalsOf(operations, blocks);
+    const refunds = refusals ? refundsOf(sent, decisions) : [];
+    if (refunds.length > 0) void this.correct(refunds);
+    return refusals ?? decisions;
+  }
+
+  #underLoad<T>(operations: readonly Operation[], then: Then<MaybeAsync<T>>): MaybeAsync<T> {
     const { factor } = this;
     if (factor === 1) return this.#timed(operations, then);
     const lowered = operations.map((operation) => lower(operation, factor));
     return this.#timed(lowered, (decisions) => then(excuseLowered(operations, decisions)));
-  }
-
-  /** For an instance that has been idle, and has learned of blocks along with this evaluation. Theirs replaces it. */
-  underBlocks(evaluation: Evaluation): Evaluation {
-    const { allowed, charges } = evaluation;
-    const blockedMs = allowed && charges.length > 0 ? this.blocksAbove?.() : undefined;
-    const refusals = blockedMs && refusalsOf(charges, blockedMs);
-    if (!refusals) return evaluation;
-    evaluation.settle(({ receipt }) => (receipt ? 0 : undefined));
-    evaluation.release();
-    return new Evaluation(this, charges, refusals);
   }
 
   /** Lists blocks and resets for a monitor. A shared store lists them by itself. */

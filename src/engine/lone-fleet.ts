@@ -7,8 +7,7 @@ const nothing = (): void => {};
 export const loneFleet = (): FleetAccess => ({
   size: 1,
   blocks: new BlockList(Infinity, nothing, nothing),
-  catchingUp: undefined,
-  stayInTouch: nothing,
+  stayInTouch: () => undefined,
   publish: async () => {},
   updateRecord: async () => false,
 });

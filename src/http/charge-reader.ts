@@ -19,6 +19,8 @@ export class ChargeReader<Request> implements ChargeSource<RuleMatch> {
     private readonly policy: CompiledPolicy<Request>,
     private readonly request: Request,
     private readonly client: Client | undefined,
+    /** Whether the instance may not know yet that the client's address is blocked. */
+    private readonly catchingUp = false,
   ) {}
 
   chargesFor(matches: readonly RuleMatch[]): MaybeAsync<Charge[]> {
@@ -42,6 +44,7 @@ export class ChargeReader<Request> implements ChargeSource<RuleMatch> {
       if (rule.keyKind === "global" && this.policy.engine.observer)
         for (const charge of charges.slice(-limits.length)) charge.client = this.client?.key;
     }
+    if (this.catchingUp && this.client) for (const charge of charges) charge.addresses = [this.client.key];
     return charges;
   }
 

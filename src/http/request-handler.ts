@@ -181,17 +181,15 @@ function evaluate<Request>(
   matches: RuleMatch[],
 ): Handled {
   const { engine } = policy;
-  return engine.evaluate(matches, new ChargeReader(policy, request, client), (evaluation) => {
-    const outcome = outcomeOf(policy, request, matches, evaluation);
-    const { catchingUp } = engine.fleet;
-    if (!catchingUp) return afterDelay(outcome);
-    // An instance that has been idle learns of blocks along with its first check.
+  const catchingUp = engine.fleet.stayInTouch();
+  const reader = new ChargeReader(policy, request, client, catchingUp !== undefined);
+  return engine.evaluate(matches, reader, (evaluation) => {
+    if (!catchingUp) return afterDelay(outcomeOf(policy, request, matches, evaluation));
+    // The engine has undone a blocked client's charges. Under shadow rules alone, it has not waited.
     return catchingUp.then(() => {
       const refusal = blockedOutcome(policy, blocks, request, client, true);
-      if (!refusal) return afterDelay(outcome);
-      outcome.ending?.finish(undefined);
-      outcome.ending?.release();
-      return refusal;
+      if (refusal) void evaluation.release();
+      return refusal ?? afterDelay(outcomeOf(policy, request, matches, evaluation));
     });
   });
 }

@@ -38,8 +38,7 @@ const blocksUnder = ({ traffic }: Watched): Promise<BlocksReport> => blocksOf(tr
 /** "degraded" is not a failure: a process whose store is down still decides, and should not be restarted. */
 export async function healthOf(engines: MonitoredEngine[]): Promise<{ status: "ok" | "degraded" }> {
   // An idle instance would not know.
-  for (const { fleet } of engines) fleet.stayInTouch();
-  await Promise.all(engines.map(({ fleet }) => fleet.catchingUp));
+  await Promise.all(engines.map(({ fleet }) => fleet.stayInTouch()));
   return { status: engines.some(({ store }) => store.down) ? "degraded" : "ok" };
 }
 

@@ -24,8 +24,7 @@ export interface BlocksReport {
 /** Leaves out what refuses nobody: the bans of shadow rules, and blocks under limits that the policy no longer has. */
 export async function blocksOf(name: string, { engine, rules }: MonitoredLimiter): Promise<BlocksReport> {
   const { fleet, store } = engine;
-  fleet.stayInTouch();
-  await fleet.catchingUp;
+  await fleet.stayInTouch();
   const enforced = rules().flatMap(({ rule }) => (rule.shadow ? [] : rule));
   const listed = fleet.blocks.list();
   const owners = new Map(

@@ -224,8 +224,7 @@ export async function actOnKey(
 ): Promise<KeyReport> {
   const { limiter } = watched.traffic;
   const { engine, addresses } = limiter;
-  engine.fleet.stayInTouch();
-  await engine.fleet.catchingUp;
+  await engine.fleet.stayInTouch();
   const target = await targetOf(limiter, action, query);
   const { by, key } = target;
   const limits = await applying(watched, target.all, readTier(query.tier));

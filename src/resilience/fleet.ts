@@ -51,7 +51,7 @@ export class Fleet implements FleetAccess {
   /** As of the latest heartbeat, this instance included. 0 before the first. */
   size = 0;
   readonly blocks: BlockList;
-  catchingUp: Promise<void> | undefined;
+  #catchingUp: Promise<void> | undefined;
   /** Each instance keeps one unit spent on this counter. */
   readonly #members: Operation;
   #membership = newReceipt(1);
@@ -82,20 +82,22 @@ export class Fleet implements FleetAccess {
   noteTraffic(connection: Connection): void {
     if (this.#hadTraffic) return;
     this.#connection = connection;
-    if (this.#heartbeatTimer !== undefined) this.#hadTraffic = true;
+    // The traffic that has set off a heartbeat needs no second one.
+    if (this.#heartbeatTimer !== undefined) this.#hadTraffic = this.#catchingUp === undefined;
     else {
       const reading = this.#heartbeat();
       // On Workers no request may wait for another's promise.
       if (ON_WORKERS) return;
-      this.catchingUp = within(connection.timeoutMs, reading).then(() => {
-        this.catchingUp = undefined;
+      this.#catchingUp = within(connection.timeoutMs, reading).then(() => {
+        this.#catchingUp = undefined;
       });
     }
   }
 
-  stayInTouch(): void {
+  stayInTouch(): Promise<void> | undefined {
     const connection = this.listeners.connection();
     if (connection) this.noteTraffic(connection);
+    return this.#catchingUp;
   }
 
   async updateRecord(id: string, key: string, change: RecordChange): Promise<boolean> {

@@ -67,12 +67,9 @@ export function chargeAll<T>(
     });
     return andThen(all(findings), (found) => then(found, charged));
   };
-  const finish = (enforced: Evaluation): MaybeAsync<T> =>
-    andThen(all(enforced.shadows), (shadows) => conclude(enforced, [...shadows]));
-  return engine.evaluate(checks, { chargesFor: chargesOf }, (enforced) => {
-    const { catchingUp } = engine.fleet;
-    return catchingUp ? catchingUp.then(() => engine.underBlocks(enforced)).then(finish) : finish(enforced);
-  });
+  return engine.evaluate(checks, { chargesFor: chargesOf }, (enforced) =>
+    andThen(all(enforced.shadows), (shadows) => conclude(enforced, [...shadows])),
+  );
 }
 
 export function refuseSlots(checks: readonly Check[]): void {

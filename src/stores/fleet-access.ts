@@ -30,10 +30,11 @@ export interface FleetAccess {
   /** How many instances there are. 0 until that is known. */
   readonly size: number;
   readonly blocks: Blocks;
-  /** Set while an instance that has been idle reads the block list, for one timeout at most. */
-  readonly catchingUp: Promise<void> | undefined;
-  /** Keeps the heartbeat going without a check. That is also how a store that fails is noticed. */
-  stayInTouch(): void;
+  /**
+   * Keeps the heartbeat going without a check. That is also how a store that fails is noticed. It returns a promise
+   * while an instance that has been idle reads the block list, for one timeout at most.
+   */
+  stayInTouch(): Promise<void> | undefined;
   /** Writes this instance's changes to the block list now. */
   publish(): Promise<void>;
   /** Reads a record of the fleet's, and perhaps changes it. Resolves to whether the store answered in time. */

@@ -5,8 +5,10 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { rateLimit } from "../../src/adapters/node.js";
 import { createMonitor } from "../../src/monitor/index.js";
 import { sum } from "../../src/monitor/summary.js";
+import { postgresStore } from "../../src/stores/postgres/index.js";
 import { redisStore } from "../../src/stores/redis/index.js";
 import { send } from "../support/http-client.js";
+import { hasPostgres, startPostgres } from "../support/postgres-server.js";
 import { hasRedis, startRedis } from "../support/redis-server.js";
 import { startRelay } from "../support/tcp-relay.js";
 
@@ -20,7 +22,7 @@ async function startInstance({ onTestFinished }, policy, { instance = "one", url
   const limit = rateLimit({
     trustProxy: 1,
     ...policy,
-    store: url && redisStore({ url }),
+    store: url && (url.startsWith("redis") ? redisStore : postgresStore)({ url }),
     monitor,
     onEvent: (event) => events.push(event),
   });
@@ -350,4 +352,34 @@ describe.skipIf(!hasRedis).concurrent("a fleet (needs redis-server)", () => {
       (bytes) => bytes > 5000 && bytes <= 65_536,
     );
   });
+});
+
+describe.skipIf(!hasRedis || !hasPostgres).for([
+  ["Redis", startRedis],
+  ["Postgres", startPostgres],
+])("an idle instance on %s", ([, start]) => {
+  let server;
+  beforeAll(async () => {
+    server = await start();
+  });
+  afterAll(() => server.stop());
+  const ADDRESS = "192.0.2.7";
+  const reasonOf = (call) => async (idle) => (await idle.limit.rule()[call](ADDRESS)).reason;
+
+  test.concurrent.for([
+    ["request", "header:x-key", (idle) => idle.status(ADDRESS, { "x-key": ADDRESS }), 429],
+    ...["check", "peek", "reserve"].map((call) => [call, "ip", reasonOf(call), "blocked"]),
+  ])(
+    "refuses its first %s from a blocked range, and charges nothing",
+    async ([, by, ask, refusal], context) => {
+      const policy = { name: randomUUID(), timeout: "5s", limits: "9/hour", by };
+      const busy = await startInstance(context, policy, { url: server.url });
+      await busy.ask("/api/block", { key: "192.0.2.0/24", duration: "1h" });
+      const idle = await startInstance(context, policy, { url: server.url, admin: false });
+      expect(await ask(idle)).toBe(refusal);
+      await idle.limit.close();
+      await busy.ask("/api/unblock", { key: "192.0.2.0/24" });
+      expect(await busy.limit.rule().peek(ADDRESS)).toMatchObject({ allowed: true, used: 0 });
+    },
+  );
 });

@@ -16,8 +16,8 @@ export const descriptor = (entries, more = {}) => ({
 });
 
 /** Runs the service with a gRPC port, and connects to that on loopback. */
-export async function startGrpc(policy, args = []) {
-  const service = await startService(policy, { args: ["--grpc-port", "0", ...args] });
+export async function startGrpc(policy, args = [], admin = true) {
+  const service = await startService(policy, { args: ["--grpc-port", "0", ...args], admin });
   const grpcPort = Number(new URL(service.facts.grpcUrl).port);
   const client = new Client(`127.0.0.1:${grpcPort}`, credentials.createInsecure(), {
     "grpc.enable_http_proxy": 0,

@@ -79,6 +79,21 @@ test("refuses a blocked address whatever its descriptors count by, and charges n
   expect(remaining(await ask([org, from("192.0.3.7")]))).toEqual([2, 1]);
 });
 
+test.skipIf(!hasRedis)(
+  "an idle instance refuses a blocked address from its first call, and charges nothing",
+  async () => {
+    const redis = await startRedis();
+    onTestFinished(redis.stop);
+    const shared = { ...POLICY, name: "idle", store: redis.url, timeout: "10s" };
+    const [busy, idle] = await Promise.all([startGrpc(shared), startGrpc(shared, [], false)]);
+    await busy.admin("/api/block", { key: "192.0.2.0/24", duration: "1h" });
+    expect(await idle.codes(descriptor({ rule: "api", key: "a", remote_address: "192.0.2.7" }))).toEqual([
+      OVER,
+    ]);
+    await expect.poll(async () => remaining(await busy.ask([api("a", hits(0))]))).toEqual([2]);
+  },
+);
+
 test("takes the cost from the descriptor, else the request, else the rule", async () => {
   const { ask } = await startGrpc(POLICY);
   const paid = (key: string, more = {}) => descriptor({ rule: "api", key, tier: "paid" }, more);

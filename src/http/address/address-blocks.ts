@@ -44,11 +44,16 @@ export class AddressBlocks implements Addresses {
     const rule = plainRule(BLOCKED_RULE, LIMITS, { onStoreError: "degrade", instances: undefined });
     [this.limit] = engine.openRule(rule, ["range"]).limitsFor("range");
     // This covers the check API and `rule(name)`, which have no request.
-    const forCharge = ({ of, key }: Charge): number => {
+    const forKey = ({ of, key }: Charge): number => {
       if (of.keyKind === "ip" || of === this.limit) return this.remainingMs(key);
       return of.keyKind.includes(" ") ? this.remainingMs(ADDRESS_PART.exec(key)?.[1] ?? "") : 0;
     };
-    engine.blocksAbove = () => (this.#any() ? forCharge : undefined);
+    const forCharge = (charge: Charge): number =>
+      (charge.addresses ?? []).reduce(
+        (ms, address) => Math.max(ms, this.remainingMs(address)),
+        forKey(charge),
+      );
+    engine.policyBlocks = () => (this.#any() ? forCharge : undefined);
     byEngine.set(engine, this);
   }
 

@@ -79,16 +79,20 @@ function readDescriptor<Request>(
   );
 }
 
+/** The client that each descriptor names by its address. */
+export const addressesOf = <Request>(
+  { clients }: CompiledPolicy<Request>,
+  { descriptors }: RateLimitRequest,
+): string[] => descriptors.map((descriptor) => clients.describe(entriesOf(descriptor).get("ip")).key);
+
 /** If an operator has blocked an address that the call names, a check that says so. */
 export function blockedCheckOf<Request>(
-  { engine, clients }: CompiledPolicy<Request>,
-  { descriptors }: RateLimitRequest,
+  policy: CompiledPolicy<Request>,
+  request: RateLimitRequest,
 ): Check | undefined {
-  if (!engine.blocksAbove?.()) return undefined;
-  const blocks = addressBlocksOf(engine);
-  const key = descriptors
-    .map((descriptor) => clients.describe(entriesOf(descriptor).get("ip")).key)
-    .find((client) => blocks.remainingMs(client) > 0);
+  if (!policy.engine.policyBlocks?.()) return undefined;
+  const blocks = addressBlocksOf(policy.engine);
+  const key = addressesOf(policy, request).find((client) => blocks.remainingMs(client) > 0);
   return key ? { rule: blocks.limit.rule, charges: [chargeOf(Kind.Peek, blocks.limit, key, 1)] } : undefined;
 }
 

@@ -11,7 +11,7 @@ import { chargeAll, chargesOf, type Findings, peekAt } from "../check-api.js";
 import type { Check } from "../check-reader.js";
 import type { Log } from "../log.js";
 import { chargeDescriptors } from "./descriptor-charger.js";
-import { blockedCheckOf, readDescriptors } from "./descriptor-reader.js";
+import { addressesOf, blockedCheckOf, readDescriptors } from "./descriptor-reader.js";
 import {
   Code,
   type Pair,
@@ -105,11 +105,11 @@ export function shouldRateLimit<Request>(
     const statuses = read.map((check) => (check ? statusOf(check, findings[next++]) : NO_LIMIT));
     return responseOf(policy, checks, findings, statuses, log);
   };
-  const charging = chargeDescriptors(engine, checks);
-  const { catchingUp } = engine.fleet;
-  if (!catchingUp) return andThen(charging, answer);
-  // An instance that has been idle learns of blocks along with its first check.
-  return Promise.all([charging, catchingUp]).then(async ([findings]) => {
+  const catchingUp = engine.fleet.stayInTouch();
+  if (!catchingUp) return andThen(chargeDescriptors(engine, checks), answer);
+  const addresses = addressesOf(policy, request);
+  for (const charge of chargesOf(checks)) charge.addresses = addresses;
+  return Promise.all([chargeDescriptors(engine, checks), catchingUp]).then(async ([findings]) => {
     const late = blockedCheckOf(policy, request);
     return late ? refuse(late, await peekAt(engine, late)) : answer(findings);
   });
