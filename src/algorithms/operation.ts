@@ -40,15 +40,23 @@ export const isEdit = (kind: Kind): boolean => kind >= Kind.Refund;
 /** Hears that the store has added these units to a key, and where the key stood then. */
 export type OnSpent = (units: number, status: LimitStatus) => void;
 
-/** One thing to do to one key of one counter. */
-export interface Operation<C extends Counter = Counter> {
-  readonly kind: Kind;
-  readonly counter: C;
-  readonly rate: Rate;
-  readonly key: string;
-  readonly amount: number;
-  readonly receipt: Receipt | undefined;
-  readonly onSpent: OnSpent | undefined;
+/**
+ * One thing to do to one key of one counter.
+ *
+ * What lives while a store is asked is made by a class or by `map`, and never by a literal. If a burst of calls is in
+ * flight at one garbage collection, V8 puts all later objects of that literal in its old space. That cost a third
+ * of the checks a second with prefetch.
+ */
+export class Operation<C extends Counter = Counter> {
+  constructor(
+    readonly kind: Kind,
+    readonly counter: C,
+    readonly rate: Rate,
+    readonly key: string,
+    readonly amount: number,
+    readonly receipt: Receipt | undefined,
+    readonly onSpent: OnSpent | undefined,
+  ) {}
 }
 
 /** Operations that are made here have one shape in V8. Spreading one into another makes a new shape each time. */
@@ -61,7 +69,7 @@ export function operationOf<C extends Counter>(
   receipt?: Receipt,
   onSpent?: OnSpent,
 ): Operation<C> {
-  return { kind, counter, rate, key, amount, receipt, onSpent };
+  return new Operation(kind, counter, rate, key, amount, receipt, onSpent);
 }
 
 /** Another kind of operation on the same key. */

@@ -1,17 +1,27 @@
 import { isConcurrency, type Receipt } from "../algorithms/algorithm.js";
-import { Kind, newReceipt, type Operation } from "../algorithms/operation.js";
+import { Kind, newReceipt, type OnSpent, Operation } from "../algorithms/operation.js";
 import { namesOf, type Rule, type RuleLimit } from "./rule.js";
 
 /** One value for all of a rule's limits, or one for each by name. */
 export type PerLimit<T> = T | ReadonlyMap<string, T>;
 
 /** An operation that knows which rule it is for. */
-export interface Charge extends Operation {
-  readonly of: RuleLimit;
+export class Charge extends Operation {
   /** Under a global rule, whose key names nobody: the client's address, for a monitor. */
-  client?: string | undefined;
+  declare client?: string | undefined;
   /** The addresses of its request, whose blocks refuse it. Set only while the instance may not know of them all. */
-  addresses?: readonly string[];
+  declare addresses?: readonly string[];
+
+  constructor(
+    kind: Kind,
+    readonly of: RuleLimit,
+    key: string,
+    amount: number,
+    receipt: Receipt | undefined,
+    onSpent: OnSpent | undefined,
+  ) {
+    super(kind, of.counter, of.rate, key, amount, receipt, onSpent);
+  }
 }
 
 /** What may become of a charge afterwards. */
@@ -31,9 +41,8 @@ function isPending({ options, wasSettled }: Rule, later: Later): boolean {
   return options.refunds || (options.metered && (wasSettled || options.banMs > 0));
 }
 
-/** Adds a charge for each limit. A cost left out is 1, and so is the cost of a concurrency slot. */
-export function addCharges(
-  charges: Charge[],
+/** A charge for each limit. A cost left out is 1, and so is the cost of a concurrency slot. */
+export function chargesUnder(
   limits: readonly RuleLimit[],
   keys: PerLimit<string>,
   costs: PerLimit<number>,
@@ -41,9 +50,8 @@ export function addCharges(
   shownKey?: string,
   kind: Kind.Charge | Kind.Peek = Kind.Charge,
 ): Charge[] {
-  for (let index = 0; index < limits.length; index++) {
-    const of = limits[index];
-    const { rule, counter, rate } = of;
+  return limits.map((of) => {
+    const { rule, rate } = of;
     const slot = isSlot(of);
     const key = typeof keys === "string" ? keys : (keys.get(rate.name) as string);
     const amount = slot ? 1 : typeof costs === "number" ? costs : (costs.get(rate.name) ?? 1);
@@ -53,9 +61,8 @@ export function addCharges(
       ? newReceipt(amount, !slot && amount > 0 && isPending(rule, later))
       : undefined;
     const onSpent = rule.watcherOf(of, shownKey ?? key);
-    charges.push({ kind: receipt ? Kind.Reserve : kind, counter, rate, key, amount, receipt, onSpent, of });
-  }
-  return charges;
+    return new Charge(receipt ? Kind.Reserve : kind, of, key, amount, receipt, onSpent);
+  });
 }
 
 /** The same limit and key under another kind of operation. */
@@ -67,8 +74,7 @@ export function chargeOf(
   receipt?: Receipt,
   shownKey = key,
 ): Charge {
-  const onSpent = of.rule.watcherOf(of, shownKey);
-  return { kind, counter: of.counter, rate: of.rate, key, amount, receipt, onSpent, of };
+  return new Charge(kind, of, key, amount, receipt, of.rule.watcherOf(of, shownKey));
 }
 
 export const isSlot = ({ rate }: Pick<Charge, "rate">): boolean => isConcurrency(rate);

@@ -1,6 +1,6 @@
 import { isCharge, Kind, newReceipt, type Operation, withKind } from "../algorithms/operation.js";
 import { LimitDecision } from "../decision.js";
-import { type Charge, chargeOf } from "./charge.js";
+import { Charge } from "./charge.js";
 
 /** While some keys are blocked under every rule, it returns a function that says for how long a charge's is, or 0. */
 export type PolicyBlocks = () => ((charge: Charge) => number) | undefined;
@@ -21,7 +21,7 @@ export const refundable = (operations: readonly Operation[]): Operation[] =>
   operations.map((one) => {
     if (one.kind !== Kind.Charge) return one;
     const { of, key, amount, onSpent } = one as Charge;
-    return Object.assign(chargeOf(Kind.Reserve, of, key, amount, newReceipt(amount)), { onSpent });
+    return new Charge(Kind.Reserve, of, key, amount, newReceipt(amount), onSpent);
   });
 
 /** What undoes the charges that `refundable` operations have made. */

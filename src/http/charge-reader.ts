@@ -1,4 +1,4 @@
-import { addCharges, type Charge, costNames, Later, type PerLimit } from "../engine/charge.js";
+import { type Charge, chargesUnder, costNames, Later, type PerLimit } from "../engine/charge.js";
 import type { ChargeSource } from "../engine/engine.js";
 import type { NamedKey, RuleLimit } from "../engine/rule.js";
 import { adopt, type MaybeAsync } from "../maybe-async.js";
@@ -29,7 +29,7 @@ export class ChargeReader<Request> implements ChargeSource<RuleMatch> {
       if (waiting) return waiting.then(() => this.chargesFor(matches));
     }
     const later = this.policy.framework.seesNoResponse ? Later.Nothing : Later.ByRule;
-    const charges: Charge[] = [];
+    let charges: Charge[] | undefined;
     for (const match of matches) {
       const { rule } = match;
       const key = this.#key(match);
@@ -40,12 +40,14 @@ export class ChargeReader<Request> implements ChargeSource<RuleMatch> {
       const override = rule.hasOverrides ? (this.#answers?.get(rule) as RuleLimit[] | undefined) : undefined;
       const limits = override ?? rule.limitsFor(key === undefined ? "ip" : rule.keyKind, tier);
       const shown = rule.spec.warnAt.length > 0 ? this.#named(match)?.shown : undefined;
-      addCharges(charges, limits, key ?? this.#ip(), this.#cost(rule, limits), later, shown);
+      const own = chargesUnder(limits, key ?? this.#ip(), this.#cost(rule, limits), later, shown);
       if (rule.keyKind === "global" && this.policy.engine.observer)
-        for (const charge of charges.slice(-limits.length)) charge.client = this.client?.key;
+        for (const charge of own) charge.client = this.client?.key;
+      if (this.catchingUp && this.client) for (const charge of own) charge.addresses = [this.client.key];
+      if (charges) charges.push(...own);
+      else charges = own;
     }
-    if (this.catchingUp && this.client) for (const charge of charges) charge.addresses = [this.client.key];
-    return charges;
+    return charges ?? [];
   }
 
   /** Calls those of the rule's functions that have not been called. Returns a promise if an answer is still to come. */

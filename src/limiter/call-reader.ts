@@ -1,8 +1,8 @@
 import { Kind } from "../algorithms/operation.js";
 import {
-  addCharges,
   type Charge,
   chargeOf,
+  chargesUnder,
   costNames,
   isSlot,
   type Later,
@@ -194,7 +194,7 @@ export class CallReader {
       cost === undefined
         ? (this.calls?.cost ?? 1)
         : readCosts(cost, COST, typeof cost === "number" ? [] : costNames(this.rule, limits));
-    return addCharges([], limits, keys, costs, later, named?.stored ? named.shown : undefined, kind);
+    return chargesUnder(limits, keys, costs, later, named?.stored ? named.shown : undefined, kind);
   }
 
   /** Only the limits that the key names: one user can be blocked without their organisation. */

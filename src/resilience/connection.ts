@@ -7,7 +7,7 @@ import { after } from "../timers.js";
 import { CircuitBreaker } from "./circuit-breaker.js";
 import { FreezeWatch } from "./freeze-watch.js";
 import { groupsOf } from "./multi-shard.js";
-import { type Caller, ShardCall, type Snapshots } from "./shard-call.js";
+import { Caller, ShardCall, type Snapshots } from "./shard-call.js";
 import { Timeouts } from "./timeouts.js";
 import { Watchdog } from "./watchdog.js";
 
@@ -159,11 +159,7 @@ export class Connection {
   /** For Headgate's own operations. Resolves to their decisions, or to why there are none. */
   request(shard: Shard, operations: readonly Operation[]): Promise<LimitDecision[] | Failure> {
     return new Promise((resolve) =>
-      this.send(shard, operations, {
-        tracksFate: false,
-        answered: resolve,
-        unanswered: (failure) => void resolve(failure),
-      }),
+      this.send(shard, operations, new Caller(resolve, (failure) => void resolve(failure), false)),
     );
   }
 

@@ -7,6 +7,9 @@ export interface Budget<C extends Counter> {
   readonly charge: Operation<C>;
   readonly demand: Demand<C>;
   readonly usableUntil: number;
+  /** The next budget is fetched from this time on, or when no more than so many units are left. */
+  readonly renewAt: number;
+  readonly renewAtLeft: number;
   left: number;
 }
 
@@ -18,8 +21,8 @@ const LEAST_CHECKS = 4;
 const LEAST_PART_LEFT = 0.25;
 /** Each instance holds two budgets at most, so a fleet holds at most a quarter of what is left. */
 const partOfLeft = (fleetSize: number): number => 1 / (8 * Math.max(4, fleetSize));
-/** The next budget is fetched when this part of the present one's units, or of its life, is left. */
-const RENEW_AT = { units: 0.5, life: 0.3 };
+/** A budget is larger than the key's likely spending, so that most last their whole life. That saves a quarter of them. */
+const HEADROOM = 2;
 
 /** How busy one key is on this instance, and the budgets that it holds. */
 export class Demand<C extends Counter> {
@@ -81,23 +84,27 @@ export class Demand<C extends Counter> {
     );
   }
 
-  needsNext({ rate }: Operation, now: number): boolean {
+  needsNext(now: number): boolean {
     const { present } = this;
-    if (this.next || this.fetching) return false;
-    return (
-      !present ||
-      present.left <= RENEW_AT.units * present.charge.amount ||
-      present.usableUntil - now <= RENEW_AT.life * lifeOf(rate)
-    );
+    if (present && present.left > present.renewAtLeft && now < present.renewAt) return false;
+    return !this.next && !this.fetching;
   }
 
-  /** What the key is likely to spend here in a budget's life, within its part of what is left. 0 if that is too little. */
-  sizeFor({ rate, amount }: Operation, now: number, fleetSize: number): number {
-    const left = rate.capacity - this.spent;
-    if (left < LEAST_PART_LEFT * rate.capacity) return 0;
+  /** What the key is likely to spend here in a budget's life. */
+  likelyUnits({ rate, amount }: Operation, now: number): number {
     // A key that has just become busy is taken at its pace, though at no more than four times what it has shown.
     const pace = this.units < LEAST_CHECKS * amount ? 0 : Math.min(4, lifeOf(rate) / (now - this.since + 1));
-    const size = Math.min(Math.max(this.earlierUnits, this.units * pace), left * partOfLeft(fleetSize));
-    return size >= LEAST_CHECKS * amount ? Math.floor(size) : 0;
+    return Math.max(this.earlierUnits, this.units * pace);
+  }
+
+  /** The size of the next budget, within this instance's part of what is left. 0 if that is too little. */
+  sizeFor(operation: Operation, now: number, fleetSize: number): number {
+    const { rate, amount } = operation;
+    const likely = this.likelyUnits(operation, now);
+    const left = rate.capacity - this.spent;
+    const most = left < LEAST_PART_LEFT * rate.capacity ? 0 : left * partOfLeft(fleetSize);
+    return Math.min(likely, most) >= LEAST_CHECKS * amount
+      ? Math.floor(Math.min(HEADROOM * likely, most))
+      : 0;
   }
 }

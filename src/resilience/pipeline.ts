@@ -13,7 +13,7 @@ import { Fleet } from "./fleet.js";
 import { type Debts, Journal } from "./journal.js";
 import { applyAcrossGroups, groupsOf } from "./multi-shard.js";
 import { type BudgetSource, type Demands, Prefetch } from "./prefetch.js";
-import type { Caller, Snapshots } from "./shard-call.js";
+import { Caller, type Snapshots } from "./shard-call.js";
 import { WriteBack } from "./write-back.js";
 
 interface SharedCounter extends CachedCounter, FallbackCounter {
@@ -175,23 +175,21 @@ export class ResilientStore implements Store<SharedCounter> {
       answered();
       return;
     }
-    const operations = [charge];
-    connection.send(shard, operations, {
-      tracksFate: true,
-      answered: (decisions) => {
-        this.#observe(connection, shard, operations, decisions);
-        answered(decisions[0]);
-      },
-      unanswered: () => {
-        answered();
-        return writeBack.oweInDoubt(operations, false);
-      },
-    });
+    const operations = Array.of(charge);
+    const onAnswer: Caller["answered"] = (decisions) => {
+      this.#observe(connection, shard, operations, decisions);
+      answered(decisions[0]);
+    };
+    const onFailure: Caller["unanswered"] = () => {
+      answered();
+      return writeBack.oweInDoubt(operations, false);
+    };
+    connection.send(shard, operations, new Caller(onAnswer, onFailure));
   }
 
   #giveBack(refund: Operation<SharedCounter>): void {
     const session = this.#session ?? this.#ending?.session;
-    if (session) void this.#applyGroup(session, [refund], asIs, 0);
+    if (session) void this.#applyGroup(session, Array.of(refund), asIs, 0);
   }
 
   #applyInGroups<T>(
@@ -295,7 +293,7 @@ export class ResilientStore implements Store<SharedCounter> {
         queueMicrotask(() => conclude(decisions));
         return onFate;
       };
-      connection.send(shard, operations, { tracksFate: true, answered, unanswered }, waitedMs);
+      connection.send(shard, operations, new Caller(answered, unanswered), waitedMs);
     });
   }
 

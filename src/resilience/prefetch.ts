@@ -36,6 +36,9 @@ export interface BudgetSource<C extends Counter> {
 
 /** Some stores know the end of a window only to the second. */
 const WINDOW_END_DOUBT_MS = 2000;
+/** The next budget is fetched so many round trips before the present one is likely to end, or this part of its life. */
+const ROUND_TRIPS_AHEAD = 3;
+const LEAST_PART_AHEAD = 0.1;
 const MAX_KEYS = 200_000;
 const TICK_MS = 50;
 const FORGET_AFTER_MS = 2500;
@@ -75,7 +78,7 @@ export class Prefetch<C extends PrefetchCounter> {
       const [operation] = operations;
       const demand = this.#demandFor(operation, now);
       const decision = demand?.covers(operation) ? demand.take(operation, now) : undefined;
-      if (demand?.needsNext(operation, now)) this.#fetch(demand, operation, now);
+      if (demand?.needsNext(now)) this.#fetch(demand, operation, now);
       return decision && [decision];
     }
     const demands = operations.map((operation) => this.#demandFor(operation, now));
@@ -87,7 +90,7 @@ export class Prefetch<C extends PrefetchCounter> {
     // A budget for one limit is of no use while another sends the request to the store.
     if (covered || demands.every((demand, index) => demand.sizeFor(operations[index], now, 1) > 0)) {
       for (const [index, demand] of demands.entries())
-        if (demand.needsNext(operations[index], now)) this.#fetch(demand, operations[index], now);
+        if (demand.needsNext(now)) this.#fetch(demand, operations[index], now);
     }
     return decisions;
   }
@@ -173,7 +176,7 @@ export class Prefetch<C extends PrefetchCounter> {
     const { counter, rate, key } = operation;
     const size = demand.sizeFor(operation, askedAt, this.source.fleetSizeOf(counter));
     if (size === 0) return;
-    const lifeMs = lifeOf(rate);
+    const [lifeMs, likely] = [lifeOf(rate), demand.likelyUnits(operation, askedAt)];
     const usableMs = (resetMs: number): number =>
       (rate.algorithm.usableMs?.(rate, resetMs) ?? 0) - WINDOW_END_DOUBT_MS;
     const windowMs = usableMs(demand.resetAt - askedAt);
@@ -188,16 +191,21 @@ export class Prefetch<C extends PrefetchCounter> {
         if (wanted && decision) this.#release(demand);
         return;
       }
+      const now = performance.now();
       // The store made the charge after it was asked for, so a life that starts then ends in time.
+      const usableUntil = askedAt + Math.min(lifeMs, usableMs(decision.resetMs));
+      const aheadMs = Math.max(LEAST_PART_AHEAD * lifeMs, ROUND_TRIPS_AHEAD * (now - askedAt));
       const budget = {
         charge,
         demand,
         left: size,
-        usableUntil: askedAt + Math.min(lifeMs, usableMs(decision.resetMs)),
+        usableUntil,
+        renewAt: usableUntil - Math.min(aheadMs, lifeMs / 2),
+        renewAtLeft: Math.floor(Math.min(size / 2, (likely * aheadMs) / lifeMs)),
       };
       this.#budgets.add(budget);
       if (!wanted) return this.#giveBack(budget);
-      demand.noteAnswer(rate, decision, performance.now());
+      demand.noteAnswer(rate, decision, now);
       if (demand.present) demand.next = budget;
       else demand.present = budget;
     });

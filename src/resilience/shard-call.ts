@@ -9,13 +9,15 @@ export type Snapshots = readonly (Snapshot | undefined)[] | undefined;
 export type Fate =
   { decisions: LimitDecision[]; storeNow: number } | "not-applied" | "unknown" | "unwritable";
 
-/** Gets one of the two calls, once. */
-export interface Caller {
-  /** Whether `unanswered` may return a function. */
-  readonly tracksFate: boolean;
-  answered(decisions: LimitDecision[], snapshots: Snapshots): void;
-  /** The scope is `call` if the answer is merely late. It may return a function, to hear the call's fate. */
-  unanswered(failure: Failure): ((fate: Fate) => void) | undefined;
+/** Gets one of the two calls, once. It is a class for the reason given at `Operation`. */
+export class Caller {
+  constructor(
+    readonly answered: (decisions: LimitDecision[], snapshots: Snapshots) => void,
+    /** The scope is `call` if the answer is merely late. It may return a function, to hear the call's fate. */
+    readonly unanswered: (failure: Failure) => ((fate: Fate) => void) | undefined,
+    /** Whether `unanswered` may return a function. */
+    readonly tracksFate = true,
+  ) {}
 }
 
 /** What a call needs of its connection. */

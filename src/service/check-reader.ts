@@ -1,5 +1,5 @@
 import type { Kind } from "../algorithms/operation.js";
-import { addCharges, type Charge, Later } from "../engine/charge.js";
+import { type Charge, chargesUnder, Later } from "../engine/charge.js";
 import { DEFAULT_RULE, type Rule } from "../engine/rule.js";
 import { unknownRule } from "../http/key-lookup.js";
 import type { PolicyRule } from "../http/policy-rule.js";
@@ -51,7 +51,7 @@ export function checkByAddress(
 ): Check {
   const applied = limits === undefined ? rule.limitsFor("ip", tier) : rule.readLimits(limits, ["limits"]);
   const costs = cost ?? (typeof rule.spec.cost === "function" ? 1 : rule.spec.cost);
-  return { rule, charges: addCharges([], applied, addressKey, costs, Later.Nothing, undefined, kind) };
+  return { rule, charges: chargesUnder(applied, addressKey, costs, Later.Nothing, undefined, kind) };
 }
 
 export const hasSeveral = (body: unknown): boolean => ownValue(body, "checks") !== undefined;
