@@ -79,8 +79,7 @@ export class OptimisticShard implements Shard {
       transaction.keys.add(key);
       this.#byKey.set(key, transaction);
     }
-    const full = alone || transaction.keys.size >= this.backend.keysPerTransaction;
-    if (transaction !== this.#filling || !full) return;
+    if (transaction !== this.#filling || !(alone || this.#isFull(transaction))) return;
     this.#filling = undefined;
     this.#startNext();
   }
@@ -108,6 +107,12 @@ export class OptimisticShard implements Shard {
 
   async evictions(): Promise<number | undefined> {
     return this.backend.evictions?.();
+  }
+
+  /** With room for two more, half is enough: Node and the server then work at once, which on Postgres gains a sixth. */
+  #isFull({ keys }: Transaction): boolean {
+    const { keysPerTransaction, maxTransactions } = this.backend;
+    return keys.size * (this.#running.size + 2 <= maxTransactions ? 2 : 1) >= keysPerTransaction;
   }
 
   #begin(): Transaction {

@@ -27,16 +27,20 @@ const SET_UP = `
   )`;
 
 const SQL = {
-  read: "SELECT value, version FROM headgate_counts WHERE key = ?",
+  // One text for all keys takes two thirds of the time of a row for each.
+  read: `SELECT json_group_array(json_array(wanted.key, hex(counts.value), counts.rowid, version)) AS found
+    FROM json_each(?) wanted CROSS JOIN headgate_counts counts ON counts.key = wanted.value`,
   insert: "INSERT OR IGNORE INTO headgate_counts (value, version, expires_at, key) VALUES (?, ?, ?, ?)",
-  update: "UPDATE headgate_counts SET value = ?, version = ?, expires_at = ? WHERE key = ? AND version = ?",
+  update: "UPDATE headgate_counts SET value = ?, version = ?, expires_at = ? WHERE rowid = ? AND version = ?",
   pageEnd: "SELECT key FROM headgate_counts WHERE key > ? ORDER BY key LIMIT 1 OFFSET ?",
   sweep: "DELETE FROM headgate_counts WHERE key > ? AND key <= ? AND expires_at < ?",
-  beginRead: "BEGIN",
-  beginWrite: "BEGIN IMMEDIATE",
+  begin: "BEGIN IMMEDIATE",
   commit: "COMMIT",
 };
 type Statements = Record<keyof typeof SQL, Statement>;
+
+/** An update by its row's id saves a look-up of the key. No other row has the version, should the id be used again. */
+type Version = readonly [rowId: number, version: number];
 
 /** Sorts after every key, which is printable ASCII. */
 const PAST_ALL_KEYS = "\x7f";
@@ -53,7 +57,7 @@ function explained(error: unknown): string {
 }
 
 /** The store contract on one table. Throws if the file cannot be used. */
-export function openTable(path: string, open: () => Database): StoreConnection<number> {
+export function openTable(path: string, open: () => Database): StoreConnection<Version> {
   let database: Database | undefined;
   let statements: Statements | undefined;
   /** Counts the times that Headgate has given up on the calls under way. */
@@ -67,15 +71,13 @@ export function openTable(path: string, open: () => Database): StoreConnection<n
     return statements;
   }
 
-  /** Work on one key needs no transaction of its own. `work` returns false to undo what it has done. */
-  function atomically<T>(begin: Statement | false, work: () => T): T {
-    if (!begin) return work();
-    begin.run();
+  /** `work` returns false to undo what it has done. */
+  function atomically(sql: Statements, work: () => boolean): boolean {
+    sql.begin.run();
     let committed = false;
     try {
-      const result = work();
-      if (result !== false) committed = Boolean(statements?.commit.run());
-      return result;
+      committed = work() && Boolean(sql.commit.run());
+      return committed;
     } finally {
       if (!committed) rollBack();
     }
@@ -101,15 +103,19 @@ export function openTable(path: string, open: () => Database): StoreConnection<n
     throw new Error("another process keeps the file locked");
   }
 
-  function itemOf(sql: Statements, key: string): StoredItem<number> | undefined {
-    const [row] = sql.read.all(key) as unknown as StoredItem<number>[];
-    if (row && !Buffer.isBuffer(row.value)) row.value = Buffer.from(row.value as Uint8Array);
-    return row;
+  function itemsOf(sql: Statements, keys: string[]): (StoredItem<Version> | undefined)[] {
+    const items = new Array<StoredItem<Version> | undefined>(keys.length).fill(undefined);
+    const [{ found }] = sql.read.all(JSON.stringify(keys));
+    for (const [index, hex, rowId, version] of JSON.parse(found as string))
+      items[index] = { value: Buffer.from(hex, "hex"), version: [rowId, version] };
+    return items;
   }
 
-  function put(sql: Statements, { key, value, version, ttlMs }: StoreWrite<number>, nowMs: number): boolean {
-    const row = [value, newVersion(), Math.ceil(nowMs + ttlMs), key];
-    return (version === undefined ? sql.insert.run(...row) : sql.update.run(...row, version)).changes > 0;
+  function put(sql: Statements, { key, value, version }: StoreWrite<Version>, expiresAt: number): boolean {
+    const { changes } = version
+      ? sql.update.run(value, newVersion(), expiresAt, version[0], version[1])
+      : sql.insert.run(value, newVersion(), expiresAt, key);
+    return changes > 0;
   }
 
   try {
@@ -123,15 +129,12 @@ export function openTable(path: string, open: () => Database): StoreConnection<n
   }
 
   return {
-    read: (keys) =>
-      whenFree((sql) => ({
-        items: atomically(keys.length > 1 && sql.beginRead, () => keys.map((key) => itemOf(sql, key))),
-        nowMs: Date.now(),
-      })),
+    read: (keys) => whenFree((sql) => ({ items: itemsOf(sql, keys), nowMs: Date.now() })),
     write: (writes, nowMs) =>
-      whenFree((sql) =>
-        atomically(writes.length > 1 && sql.beginWrite, () => writes.every((one) => put(sql, one, nowMs))),
-      ),
+      whenFree((sql) => {
+        const putAll = (): boolean => writes.every((one) => put(sql, one, Math.ceil(nowMs + one.ttlMs)));
+        return writes.length === 1 ? putAll() : atomically(sql, putAll);
+      }),
     sweep: (afterKey, count, nowMs) =>
       whenFree((sql) => {
         const last = sql.pageEnd.all(afterKey, count - 1)[0]?.key as string | undefined;
