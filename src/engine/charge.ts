@@ -7,6 +7,7 @@ export type PerLimit<T> = T | ReadonlyMap<string, T>;
 
 /** An operation that knows which rule it is for. */
 export class Charge extends Operation {
+  declare readonly of: RuleLimit;
   /** Under a global rule, whose key names nobody: the client's address, for a monitor. */
   declare client?: string | undefined;
   /** The addresses of its request, whose blocks refuse it. Set only while the instance may not know of them all. */
@@ -14,13 +15,14 @@ export class Charge extends Operation {
 
   constructor(
     kind: Kind,
-    readonly of: RuleLimit,
+    of: RuleLimit,
     key: string,
     amount: number,
     receipt: Receipt | undefined,
     onSpent: OnSpent | undefined,
   ) {
     super(kind, of.counter, of.rate, key, amount, receipt, onSpent);
+    this.of = of;
   }
 }
 

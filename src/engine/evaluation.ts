@@ -56,9 +56,11 @@ export class Evaluation {
 
   /** Frees the concurrency slots, those of shadow rules too. */
   release(): MaybeAsync<unknown> {
-    const leases = this.#leases ?? [];
+    const leases = this.#leases;
     this.#leases = undefined;
-    return this.#withShadows(all(leases.map((lease) => lease.release())), (shadow) => shadow.release());
+    return this.#withShadows(leases && all(leases.map((lease) => lease.release())), (shadow) =>
+      shadow.release(),
+    );
   }
 
   /** Stops renewing its own slots, and leaves them taken: someone else holds them now. */

@@ -1,5 +1,5 @@
 import type { Rate } from "../algorithms/algorithm.js";
-import { isEdit, type Operation, operationOf } from "../algorithms/operation.js";
+import { isEdit, Operation } from "../algorithms/operation.js";
 import { toRate } from "../algorithms/rate.js";
 import { type LimitDecision, RETRY_HINT_MS } from "../decision.js";
 import type { Charge } from "./charge.js";
@@ -21,7 +21,7 @@ function loweredRate(of: RuleLimit, factor: number): Rate {
 export function lower(operation: Operation & Partial<Charge>, factor: number): Operation {
   const { kind, counter, key, amount, receipt, onSpent, of } = operation;
   if (!of?.rule.options.adaptive || isEdit(kind)) return operation;
-  return operationOf(kind, counter, loweredRate(of, factor), key, amount, receipt, onSpent);
+  return new Operation(kind, counter, loweredRate(of, factor), key, amount, receipt, onSpent);
 }
 
 /** A cost that only the lowered limit cannot hold will pass again, so it is not `too-costly`. */

@@ -61,7 +61,6 @@ const keyFor = (keys: PerLimit<string>, { rate }: RuleLimit): string =>
 
 /** Turns the arguments of calls on one rule into charges. It fails before anything is charged. */
 export class CallReader {
-  readonly #optionNames: string[];
   readonly #limits: RuleLimit[];
 
   /** Without `calls` it is a limiter's rule, which has no tiers and takes a key for each limit. */
@@ -69,13 +68,12 @@ export class CallReader {
     readonly rule: Rule,
     private readonly calls?: RuleCalls,
   ) {
-    this.#optionNames = calls ? ["tier"] : [];
     this.#limits = rule.limitsFor(rule.keyKind);
   }
 
   /** `check(key, 5)` and a misspelt `cost` must not pass as a cost of 1. */
   options(options: unknown, names: readonly string[]): Record<string, unknown> {
-    return readRecord(options === undefined ? NO_OPTIONS : options, [], [...names, ...this.#optionNames]);
+    return options === undefined ? {} : readRecord(options, [], this.calls ? [...names, "tier"] : names);
   }
 
   /** The options of a call that takes a cost. */

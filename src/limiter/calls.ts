@@ -63,10 +63,10 @@ export function callsOn(
   readerOf: () => CallReader,
 ): Omit<Limiter, "close"> {
   /** Tells the observer once, however often the store was asked. */
-  const waitFor = (read: ReadCharges, patience: Patience): MaybeAsync<Waited> =>
+  const waitFor = <T>(read: ReadCharges, patience: Patience, then: (waited: Waited) => T): MaybeAsync<T> =>
     andThen(queues.wait(read, patience), (waited) => {
       engine.observer?.decided(waited.charges, waited.decisions, true);
-      return waited;
+      return then(waited);
     });
 
   /** An edit may make room for callers that wait. */
@@ -122,7 +122,7 @@ export function callsOn(
         given.maxWait === undefined && given.signal === undefined ? undefined : readPatience(given);
       const read: ReadCharges = () => readerOf().charges(key, given, Later.Settled);
       if (patience && !reader.rule.shadow)
-        return andThen(waitFor(read, patience), ({ charges, decisions }) => reserved(charges, decisions));
+        return waitFor(read, patience, ({ charges, decisions }) => reserved(charges, decisions));
       return andThen(read(), (charges) =>
         engine.charge(charges, (decisions) => reserved(charges, decisions)),
       );
@@ -133,7 +133,7 @@ export function callsOn(
       const patience = readPatience(given);
       const read: ReadCharges = () => andThen(readerOf().charges(key, given, Later.Undone), refuseSlots);
       if (reader.rule.shadow) return andThen(read(), (charges) => chargeNow(engine, charges));
-      return andThen(waitFor(read, patience), ({ decisions }) => combine(decisions));
+      return waitFor(read, patience, ({ decisions }) => combine(decisions));
     },
     spend: async (key, units, options) => adjust(Kind.Spend, key, units, options),
     grant: async (key, units, options) => adjust(Kind.Grant, key, units, options),

@@ -37,7 +37,7 @@ export class WaitQueues {
 
   /** Makes the charges when they fit, or denies them. */
   wait(read: ReadCharges, { maxWaitMs, signal }: Patience): MaybeAsync<Waited> {
-    const deadline = performance.now() + maxWaitMs;
+    const deadline = maxWaitMs === Infinity ? Infinity : performance.now() + maxWaitMs;
     const begin = (): MaybeAsync<Waited> => {
       signal?.throwIfAborted();
       return andThen(unlessAborted(read(), signal), (charges) =>
@@ -75,9 +75,7 @@ export class WaitQueues {
   #join(call: WaitingCall): MaybeAsync<WaitResult> {
     call.assertWanted();
     const { charges } = call;
-    const now = performance.now();
-    const leftMs = Math.max(0, call.deadline - now);
-    if (this.#polled) return this.#polled.join(call, leftMs);
+    if (this.#polled) return this.#polled.join(call, call.leftMs);
     const queue = this.#queuesOn(charges)?.get(queueIdOf(charges));
     // In memory the answer is here before anyone else can come, so a caller who may go needs no queue.
     if (!queue && !this.engine.store.shared && !call.signal && !call.mayBeDelayed) {
@@ -87,8 +85,13 @@ export class WaitQueues {
     const full = this.#total.waiting >= this.maxQueue;
     if (full && !queue?.size) return call.passWithoutWaiting();
     if (!queue) return this.#open(charges).join(call);
-    const { leastMs, deny } = outlookOf(charges, plus(queue.costs, sureCostsOf(charges)), queue.holdup, now);
-    return full || leastMs > leftMs ? deny() : queue.join(call);
+    const { leastMs, deny } = outlookOf(
+      charges,
+      plus(queue.costs, sureCostsOf(charges)),
+      queue.holdup,
+      performance.now(),
+    );
+    return full || leastMs > call.leftMs ? deny() : queue.join(call);
   }
 
   #open(charges: readonly Charge[]): WaitQueue {

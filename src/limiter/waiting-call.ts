@@ -44,6 +44,10 @@ export class WaitingCall {
     readonly signal: AbortSignal | undefined,
   ) {}
 
+  get leftMs(): number {
+    return Math.max(0, this.deadline - performance.now());
+  }
+
   /** Whether a leaky bucket may hold it back after it is charged. */
   get mayBeDelayed(): boolean {
     return this.charges.some(({ rate }) => rate.queues);

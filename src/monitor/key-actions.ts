@@ -1,4 +1,4 @@
-import { Kind, operationOf } from "../algorithms/operation.js";
+import { Kind, Operation } from "../algorithms/operation.js";
 import type { LimitDecision, Reason } from "../decision.js";
 import { chargeOf } from "../engine/charge.js";
 import type { AddressStatus, KeyLimit, MonitoredEngine, MonitoredLimiter } from "../engine/observer.js";
@@ -232,7 +232,7 @@ export async function actOnKey(
   const address = target.address && addresses?.statusOf(query.key);
   // Under a block of its address the engine would answer without the counts, so those peeks name no rule.
   const peek = ({ of }: KeyLimit) =>
-    address?.block ? operationOf(Kind.Peek, of.counter, of.rate, key, 1) : chargeOf(Kind.Peek, of, key, 1);
+    address?.block ? new Operation(Kind.Peek, of.counter, of.rate, key, 1) : chargeOf(Kind.Peek, of, key, 1);
   const decisions = await Promise.all(
     limits.map((limit) => engine.apply([peek(limit)], ([decision]) => decision)),
   );

@@ -1,4 +1,4 @@
-import { Kind, type Operation, operationOf } from "../algorithms/operation.js";
+import { Kind, Operation } from "../algorithms/operation.js";
 import { toRate } from "../algorithms/rate.js";
 import type { LimitDecision } from "../decision.js";
 import type { Attachments } from "../stores/attachments.js";
@@ -131,7 +131,7 @@ export class Connection {
     let answered = false;
     const lives = (): boolean => answered && !this.#watchdog.calls().some(isStuck);
     const operations = [
-      operationOf(Kind.Peek, { id: this.driver.healthCheckIds[0] }, HEALTH_CHECK_RATE, "probe", 0),
+      new Operation(Kind.Peek, { id: this.driver.healthCheckIds[0] }, HEALTH_CHECK_RATE, "probe", 0),
     ];
     return new Promise((resolve) => {
       const onAnswer = (): void => {
@@ -275,8 +275,8 @@ export class Connection {
 
   /** A health check is a write that must be answered in time: a store that is full, read-only or slow stays down. */
   async #checkHealth(shard: Shard): Promise<Failure | undefined> {
-    const operations = this.driver.healthCheckIds.map((id) =>
-      operationOf(Kind.Block, { id }, HEALTH_CHECK_RATE, "probe", 1),
+    const operations = this.driver.healthCheckIds.map(
+      (id) => new Operation(Kind.Block, { id }, HEALTH_CHECK_RATE, "probe", 1),
     );
     const answers = await Promise.all(
       groupsOf(this.driver, operations).map((group) => this.request(shard, group)),

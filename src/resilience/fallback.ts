@@ -1,13 +1,5 @@
 import type { Rate, Receipt } from "../algorithms/algorithm.js";
-import {
-  type Counter,
-  isCharge,
-  isEdit,
-  Kind,
-  newReceipt,
-  type Operation,
-  operationOf,
-} from "../algorithms/operation.js";
+import { type Counter, isCharge, isEdit, Kind, newReceipt, Operation } from "../algorithms/operation.js";
 import { LimitDecision, RETRY_HINT_MS } from "../decision.js";
 import { memoryStore } from "../stores/memory/memory-store.js";
 import type { Table } from "../stores/memory/slab.js";
@@ -131,7 +123,7 @@ export class Fallback {
     if (!shares) return;
     const sighting = this.#sightings.open(id).get(key);
     if (sighting) sighting.blockedUntil = 0;
-    this.#memory.run(operationOf(Kind.Block, shares, shares.rate, key, 0));
+    this.#memory.run(new Operation(Kind.Block, shares, shares.rate, key, 0));
   }
 
   clear(): void {
@@ -146,7 +138,7 @@ export class Fallback {
     const sighting = seen.get(key);
     const share = shareOf(operation);
     const on = (what: Kind, units: number, local?: Receipt) =>
-      operationOf(what, shares, share, key, units, local);
+      new Operation(what, shares, share, key, units, local);
     if (sighting && !this.#memory.has(shares, key)) this.#startFrom(sighting, operation, share);
     // What this instance has heard from the store since it read the list is newer.
     const listed = fleet.blocks.get(counter.id, key);
@@ -186,7 +178,7 @@ export class Fallback {
     const receipt = newReceipt(share.capacity - allowed);
     const agoMs = now - seenAt + (rate.algorithm.lastChargeAge?.(rate, resetAt - seenAt) ?? 0);
     this.#memory.run(
-      operationOf(Kind.Renew, counter.local.shares, share, key, receipt.cost, receipt),
+      new Operation(Kind.Renew, counter.local.shares, share, key, receipt.cost, receipt),
       Math.floor(agoMs),
     );
     this.#seenSpending.set(sighting, receipt);
@@ -199,9 +191,9 @@ export class Fallback {
     const share = shareOf(operation);
     const blocked = reason === "blocked";
     const excess = share.capacity - this.#memory.spent(shares, share, key) - remaining;
-    if (!blocked && excess > 0) this.#memory.run(operationOf(Kind.Spend, shares, share, key, excess));
+    if (!blocked && excess > 0) this.#memory.run(new Operation(Kind.Spend, shares, share, key, excess));
     this.#memory.run(
-      operationOf(Kind.Block, shares, share, key, blocked ? Math.min(retryAfterMs, resetMs) : 0),
+      new Operation(Kind.Block, shares, share, key, blocked ? Math.min(retryAfterMs, resetMs) : 0),
     );
   }
 }

@@ -1,4 +1,4 @@
-import { Kind, newReceipt, type Operation, operationOf, withKind } from "../algorithms/operation.js";
+import { Kind, newReceipt, Operation, withKind } from "../algorithms/operation.js";
 import { type AlgorithmName, toRate } from "../algorithms/rate.js";
 import { inBackground, ON_WORKERS } from "../platform.js";
 import type { Driver, RecordChange, Shard } from "../stores/driver.js";
@@ -40,7 +40,7 @@ function within<T>(ms: number, work: Promise<T>): Promise<T | undefined> {
 
 function counterOperation(id: string, algorithm: AlgorithmName, perMs: number, name: string): Operation {
   const rate = toRate({ name: id, algorithm, limit: MOST, perMs, burst: undefined });
-  return operationOf(Kind.Peek, { id }, rate, name, 0);
+  return new Operation(Kind.Peek, { id }, rate, name, 0);
 }
 
 /**

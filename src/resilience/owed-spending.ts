@@ -1,5 +1,5 @@
 import type { Rate } from "../algorithms/algorithm.js";
-import { type Counter, Kind, type Operation, operationOf } from "../algorithms/operation.js";
+import { type Counter, Kind, Operation } from "../algorithms/operation.js";
 import { memoryStore } from "../stores/memory/memory-store.js";
 import type { Table } from "../stores/memory/slab.js";
 
@@ -60,7 +60,7 @@ export class OwedSpending<C extends SpendingCounter> {
     if (!debts.spending) return amount;
     const { table } = debts.spending;
     const units = Math.min(amount, this.#memory.spent(table, rate, key));
-    this.#memory.run(operationOf(Kind.Grant, table, rate, key, units));
+    this.#memory.run(new Operation(Kind.Grant, table, rate, key, units));
     return amount - units;
   }
 
@@ -72,14 +72,14 @@ export class OwedSpending<C extends SpendingCounter> {
     const units = this.#memory.spent(spending.table, rate, key);
     this.#memory.forget(spending.table, key);
     spending.special.delete(key);
-    return units > 0 ? [operationOf(Kind.Spend, counter, rate, key, units, undefined, onSpent)] : [];
+    return units > 0 ? [new Operation(Kind.Spend, counter, rate, key, units, undefined, onSpent)] : [];
   }
 
   /** An operation for each key. */
   *keys(): Generator<Operation<C>> {
     for (const [table, key] of this.#memory.keys()) {
       const { counter, rate } = (this.#byTable.get(table) as Spending<C>).sample;
-      yield operationOf(Kind.Spend, counter, rate, key, 0);
+      yield new Operation(Kind.Spend, counter, rate, key, 0);
     }
   }
 

@@ -4,8 +4,7 @@ import {
   isPeek,
   Kind,
   newReceipt,
-  type Operation,
-  operationOf,
+  Operation,
   withKind,
 } from "../algorithms/operation.js";
 import type { LimitDecision } from "../decision.js";
@@ -182,7 +181,7 @@ export class Prefetch<C extends PrefetchCounter> {
     const windowMs = usableMs(demand.resetAt - askedAt);
     if (windowMs < lifeMs) return;
     const ahead = windowMs === Infinity ? { ...rate, leadMs: lifeMs } : rate;
-    const charge = operationOf(Kind.Reserve, counter, ahead, key, size, newReceipt(size, true));
+    const charge = new Operation(Kind.Reserve, counter, ahead, key, size, newReceipt(size, true));
     demand.fetching = "wanted";
     this.source.fetch(charge, (decision) => {
       const wanted = demand.fetching === "wanted";

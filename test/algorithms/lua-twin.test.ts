@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { Kind, newReceipt, operationOf, withKind } from "../../src/algorithms/operation.js";
+import { Kind, newReceipt, Operation, withKind } from "../../src/algorithms/operation.js";
 import { CALENDAR_UNITS } from "../../src/algorithms/periods.js";
 import { toRate } from "../../src/algorithms/rate.js";
 import { PendingDenial } from "../../src/decision.js";
@@ -24,7 +24,7 @@ const rateOf = (algorithm, limit, perMs, burst?, periods?) =>
     periods,
     maxHoldMs: algorithm === "concurrency" ? DAY_MS : 0,
   });
-const on = (rate, kind, size, receipt?) => operationOf(kind, COUNTER, rate, "a", size, receipt);
+const on = (rate, kind, size, receipt?) => new Operation(kind, COUNTER, rate, "a", size, receipt);
 
 const call = fc.record({
   kind: fc.constantFrom(
@@ -100,7 +100,7 @@ describe.each([
           const rate = rates[Number(resized)];
           const isBudget = receipt && pick % 3 === 0 && rate.algorithm.usableMs?.(rate, 0) === Infinity;
           const charged = isBudget ? { ...rate, leadMs: lifeOf(rate) } : rate;
-          return operationOf(kind, counter, charged, key, units, receipt);
+          return new Operation(kind, counter, charged, key, units, receipt);
         });
       }
       const [reserved = []] = reservations.splice(pick % (reservations.length || 1), 1);

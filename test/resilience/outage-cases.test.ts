@@ -1,6 +1,6 @@
 // Single cases on the simulation's clock and network: those that it seldom reaches, and the bound at its edge.
 import { describe, expect, test } from "vitest";
-import { Kind, newReceipt, operationOf } from "../../src/algorithms/operation.js";
+import { Kind, newReceipt, Operation } from "../../src/algorithms/operation.js";
 import { toRate } from "../../src/algorithms/rate.js";
 import { createLimiter } from "../../src/index.js";
 import { Journal } from "../../src/resilience/journal.js";
@@ -238,7 +238,7 @@ describe("the journal", () => {
     );
     const counter = { id: "a", debts: journal.open("a") };
     const rate = toRate({ name: "a", algorithm: "sliding-window", limit: 100, perMs: 10_000 });
-    const on = (kind, key, amount, receipt) => operationOf(kind, counter, rate, `${key}`, amount, receipt);
+    const on = (kind, key, amount, receipt) => new Operation(kind, counter, rate, `${key}`, amount, receipt);
     const take = (key) => journal.take(on(Kind.Peek, key, 0)).map(({ kind, amount }) => [kind, amount]);
     return { journal, events, on, take };
   }

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { Kind, operationOf } from "../../src/algorithms/operation.js";
+import { Kind, Operation } from "../../src/algorithms/operation.js";
 import { toRate } from "../../src/algorithms/rate.js";
 import { runOperation } from "../../src/algorithms/run-operation.js";
 import { decodeState, encodeState } from "../../src/algorithms/state-format.js";
@@ -23,7 +23,7 @@ async function spreadOut(count, perStep, call) {
 function longLog(limit, entries) {
   const rate = toRate({ name: "1h", algorithm: "sliding-log", limit, perMs: 3_600_000, burst: undefined });
   const [page, now] = [decodeState(Buffer.alloc(0)), Date.now()];
-  const charge = operationOf(Kind.Charge, { id: "log" }, rate, "a", 1);
+  const charge = new Operation(Kind.Charge, { id: "log" }, rate, "a", 1);
   for (let left = entries; left > 0; left--) runOperation(page, 0, charge, now - 5000 - left, true);
   return encodeState(page, now + rate.perMs);
 }

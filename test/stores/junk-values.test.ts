@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { Kind, newReceipt, operationOf, withKind } from "../../src/algorithms/operation.js";
+import { Kind, newReceipt, Operation, withKind } from "../../src/algorithms/operation.js";
 import { toRate } from "../../src/algorithms/rate.js";
 import { runOperation } from "../../src/algorithms/run-operation.js";
 import { decodeState, encodeState, isReadable } from "../../src/algorithms/state-format.js";
@@ -16,7 +16,7 @@ function stateOf(algorithm) {
   const rate = rateOf({ algorithm, limit: 1000, perMs: 3_600_000 });
   const page = decodeState(Buffer.alloc(0));
   for (const agoMs of [5000, 4000, 3000])
-    runOperation(page, 0, operationOf(Kind.Charge, COUNTER, rate, "a", 2), Date.now() - agoMs, true);
+    runOperation(page, 0, new Operation(Kind.Charge, COUNTER, rate, "a", 2), Date.now() - agoMs, true);
   return encodeState(page, Date.now() + rate.perMs);
 }
 
@@ -120,7 +120,7 @@ test("every state that operations can leave is readable", () => {
         if (settles && !made?.receipt.at) continue;
         const operation = settles
           ? withKind(made, kind, Math.min(cost, made.amount))
-          : operationOf(
+          : new Operation(
               kind,
               COUNTER,
               rate,

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { Kind, newReceipt, operationOf, withKind } from "../../src/algorithms/operation.js";
+import { Kind, newReceipt, Operation, withKind } from "../../src/algorithms/operation.js";
 import { toRate } from "../../src/algorithms/rate.js";
 import { ALGORITHMS } from "../support/arbitraries.js";
 import { startClockedRedis } from "../support/clocked-redis.js";
@@ -19,7 +19,8 @@ const KINDS = [
   Kind.Block,
 ];
 const rateOf = (algorithm) => toRate({ name: "n", algorithm, limit: 1000, perMs: 60_000, burst: undefined });
-const on = (rate, kind, key, amount = 1) => operationOf(kind, COUNTER, rate, key, amount, newReceipt(amount));
+const on = (rate, kind, key, amount = 1) =>
+  new Operation(kind, COUNTER, rate, key, amount, newReceipt(amount));
 const rates = fc.constantFrom(...ALGORITHMS).map(rateOf);
 const randomBytes = (length) => fc.noBias(fc.uint8Array({ minLength: length, maxLength: length }));
 

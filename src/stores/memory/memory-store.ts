@@ -1,6 +1,6 @@
 import type { Rate } from "../../algorithms/algorithm.js";
 import { evaluate, expiresAt, fits } from "../../algorithms/evaluate.js";
-import { isCharge, isEdit, Kind, type Operation, operationOf } from "../../algorithms/operation.js";
+import { isCharge, isEdit, Kind, Operation } from "../../algorithms/operation.js";
 import { createsState, runOperation } from "../../algorithms/run-operation.js";
 import { StatePage } from "../../algorithms/state.js";
 import type { LimitDecision } from "../../decision.js";
@@ -111,7 +111,7 @@ export class MemoryStore implements Store<Table> {
   spend(table: Table, rate: Rate, key: string, cost: number): void {
     const position = table.keys.get(key);
     if (position === undefined || this.#overMaxBytes)
-      this.run(operationOf(Kind.Spend, table, rate, key, cost));
+      this.run(new Operation(Kind.Spend, table, rate, key, cost));
     else {
       const page = this.#slab.pageOf(position);
       const now = this.clock();
@@ -170,7 +170,7 @@ export class MemoryStore implements Store<Table> {
   }
 
   #chargeWithRoom(table: Table, rate: Rate, key: string, cost: number): LimitDecision {
-    return this.#applyAll([operationOf(Kind.Charge, table, rate, key, cost)])[0];
+    return this.#applyAll([new Operation(Kind.Charge, table, rate, key, cost)])[0];
   }
 
   #fits({ kind, counter, rate, key, amount }: Operation<Table>, now: number): boolean {
