@@ -175,20 +175,26 @@ export class Engine {
     if (kind >= Kind.Block) this.noteBlocks(operations);
     const blocks = this.policyBlocks;
     if (!blocks || isEdit(kind)) return this.#underLoad(operations, then);
-    const refusals = refusalsOf(operations, blocks);
-    if (refusals) return then(refusals);
     const catchingUp = this.fleet.stayInTouch();
-    return catchingUp
-      ? this.#whileCatchingUp(operations, blocks, catchingUp).then(then)
-      : this.#underLoad(operations, then);
+    if (catchingUp) return this.#whileCatchingUp(operations, blocks, catchingUp).then(then);
+    const refusals = refusalsOf(operations, blocks);
+    return refusals ? then(refusals) : this.#underLoad(operations, then);
   }
 
-  /** An instance that has been idle learns of blocks along with its first check, and undoes one that they refuse. */
+  /**
+   * An instance that has been idle learns of blocks along with its first check, and undoes one that they refuse.
+   * A block that it knows may have been lifted since, so a check under that waits to hear.
+   */
   async #whileCatchingUp(
     operations: readonly Operation[],
     blocks: PolicyBlocks,
     catchingUp: Promise<void>,
   ): Promise<LimitDecision[]> {
+    if (refusalsOf(operations, blocks)) {
+      await catchingUp;
+      if (this.closed) throw closedError("limiter");
+      return refusalsOf(operations, blocks) ?? this.#underLoad(operations, (found) => found);
+    }
     const sent = refundable(operations);
     const decisions = await this.#underLoad(sent, (found) => found);
     await catchingUp;

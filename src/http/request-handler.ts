@@ -136,15 +136,21 @@ function handleClient<Request>(
   client: Client | undefined,
   routeRules: RouteRules | false | undefined,
   earlier: unknown,
+  caughtUp = false,
 ): Handled {
   if (client === undefined && !policy.spec.addresses.deny.empty) throw noAddressError();
+  const blocked = client !== undefined && blocks.remainingMs(client.key) > 0;
+  // The block may have been lifted while this instance was idle.
+  const catchingUp = blocked && !caughtUp && policy.engine.fleet.stayInTouch();
+  if (catchingUp)
+    return catchingUp.then(() => handleClient(policy, blocks, request, client, routeRules, earlier, true));
   if (policy.meteredRules.length > 0) noteMeteredRules(request, policy.meteredRules);
   const selected = policy.select(request, client, routeRules);
   if (selected === "denied-address") {
     policy.engine.observer?.forbade?.((client as Client).key);
     return FORBIDDEN;
   }
-  const refusal = blockedOutcome(policy, blocks, request, client);
+  const refusal = blocked && blockedOutcome(policy, blocks, request, client);
   if (refusal) return refusal;
   if (selected === "path-too-long") return PATH_TOO_LONG;
   if (typeof selected === "string") return undefined;

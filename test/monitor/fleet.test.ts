@@ -15,7 +15,11 @@ import { startRelay } from "../support/tcp-relay.js";
 const PATIENTLY = { timeout: 20_000, interval: 100 };
 
 /** An app under the policy, with its admin API. Without `admin` it has a monitor and serves no dashboard. */
-async function startInstance({ onTestFinished }, policy, { instance = "one", url, admin = true } = {}) {
+async function startInstance(
+  { onTestFinished },
+  policy,
+  { instance = "one", url, admin = true, watched = true } = {},
+) {
   const monitor = createMonitor({ instance });
   const api = admin && monitor.admin({ token: "token", base: "/admin" });
   const events = [];
@@ -23,7 +27,7 @@ async function startInstance({ onTestFinished }, policy, { instance = "one", url
     trustProxy: 1,
     ...policy,
     store: url && (url.startsWith("redis") ? redisStore : postgresStore)({ url }),
-    monitor,
+    monitor: watched ? monitor : undefined,
     onEvent: (event) => events.push(event),
   });
   const server = createServer((request, response) =>
@@ -382,4 +386,21 @@ describe.skipIf(!hasRedis || !hasPostgres).for([
       expect(await busy.limit.rule().peek(ADDRESS)).toMatchObject({ allowed: true, used: 0 });
     },
   );
+
+  test.concurrent.for([
+    ["request", (idle) => idle.status(ADDRESS), 429, 200],
+    ["check", reasonOf("check"), "blocked", "ok"],
+  ])("passes its first %s after a block was lifted", async ([, ask, refusal, pass], context) => {
+    const policy = { name: randomUUID(), timeout: "5s", limits: "9/hour" };
+    const busy = await startInstance(context, policy, { url: server.url });
+    await busy.ask("/api/block", { key: "192.0.2.0/24", duration: "1h" });
+    const idle = await startInstance(context, policy, { url: server.url, admin: false, watched: false });
+    expect(await ask(idle)).toBe(refusal);
+    // Its heartbeats end, and any that began before the lifting has had its second.
+    await sleep(1500);
+    await busy.ask("/api/unblock", { key: "192.0.2.0/24" });
+    await sleep(1200);
+    expect(await ask(idle)).toBe(pass);
+    expect(await busy.limit.rule().peek(ADDRESS)).toMatchObject({ used: 1 });
+  });
 });

@@ -88,6 +88,16 @@ export function shouldRateLimit<Request>(
   request: RateLimitRequest,
   log: Log,
 ): MaybeAsync<RateLimitResponse> {
+  // The block may have been lifted while this instance was idle.
+  const catchingUp = blockedCheckOf(policy, request) && policy.engine.fleet.stayInTouch();
+  return andThen(catchingUp, () => decide(policy, request, log));
+}
+
+function decide<Request>(
+  policy: CompiledPolicy<Request>,
+  request: RateLimitRequest,
+  log: Log,
+): MaybeAsync<RateLimitResponse> {
   const read = readDescriptors(policy, request, (reason) =>
     log.sample("warn", "unknown-descriptor", () => ({
       message: `A descriptor has no limit: ${reason().message.replace(/^headgate: /, "")}`,
