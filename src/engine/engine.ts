@@ -195,7 +195,7 @@ export class Engine {
       if (this.closed) throw closedError("limiter");
       return refusalsOf(operations, blocks) ?? this.#underLoad(operations, (found) => found);
     }
-    const sent = refundable(operations);
+    const sent = refundable(operations, blocks, catchingUp);
     const decisions = await this.#underLoad(sent, (found) => found);
     await catchingUp;
     const refusals = refusalsOf(operations, blocks);

@@ -1,4 +1,11 @@
-import { isCharge, Kind, newReceipt, type Operation, withKind } from "../algorithms/operation.js";
+import {
+  isCharge,
+  Kind,
+  newReceipt,
+  type OnSpent,
+  type Operation,
+  withKind,
+} from "../algorithms/operation.js";
 import { LimitDecision } from "../decision.js";
 import { Charge } from "./charge.js";
 
@@ -16,12 +23,20 @@ export function refusalsOf(
   return ms > 0 ? operations.map(({ rate }) => new LimitDecision(rate, "blocked", 0, ms, ms)) : undefined;
 }
 
-/** The same operations, with a receipt for each charge. */
-export const refundable = (operations: readonly Operation[]): Operation[] =>
+/** The same operations, with a receipt for each charge. One that a block turns out to refuse crosses no threshold. */
+export const refundable = (
+  operations: readonly Operation[],
+  blocks: PolicyBlocks,
+  catchingUp: Promise<void>,
+): Operation[] =>
   operations.map((one) => {
-    if (one.kind !== Kind.Charge) return one;
-    const { of, key, amount, onSpent } = one as Charge;
-    return new Charge(Kind.Reserve, of, key, amount, newReceipt(amount), onSpent);
+    if (!isCharge(one.kind)) return one;
+    const { of, key, amount, receipt = newReceipt(amount), onSpent } = one as Charge;
+    const unlessRefused: OnSpent | undefined =
+      onSpent &&
+      ((units, status) =>
+        void catchingUp.then(() => refusalsOf(operations, blocks) ?? onSpent(units, status)));
+    return new Charge(Kind.Reserve, of, key, amount, receipt, unlessRefused);
   });
 
 /** What undoes the charges that `refundable` operations have made. */

@@ -376,7 +376,7 @@ describe.skipIf(!hasRedis || !hasPostgres).for([
   ])(
     "refuses its first %s from a blocked range, and charges nothing",
     async ([, by, ask, refusal], context) => {
-      const policy = { name: randomUUID(), timeout: "5s", limits: "9/hour", by };
+      const policy = { name: randomUUID(), timeout: "5s", limits: "9/hour", by, warnAt: 0.1 };
       const busy = await startInstance(context, policy, { url: server.url });
       await busy.ask("/api/block", { key: "192.0.2.0/24", duration: "1h" });
       const idle = await startInstance(context, policy, { url: server.url, admin: false });
@@ -384,6 +384,9 @@ describe.skipIf(!hasRedis || !hasPostgres).for([
       await idle.limit.close();
       await busy.ask("/api/unblock", { key: "192.0.2.0/24" });
       expect(await busy.limit.rule().peek(ADDRESS)).toMatchObject({ allowed: true, used: 0 });
+      await busy.limit.rule().check(ADDRESS);
+      const warnings = ({ events }) => events.filter(({ type }) => type === "threshold-reached").length;
+      expect([idle, busy].map(warnings)).toEqual([0, 1]);
     },
   );
 
