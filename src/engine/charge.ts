@@ -10,7 +10,7 @@ export class Charge extends Operation {
   declare readonly of: RuleLimit;
   /** Under a global rule, whose key names nobody: the client's address, for a monitor. */
   declare client?: string | undefined;
-  /** The addresses of its request, whose blocks refuse it. Set only while the instance may not know of them all. */
+  /** Addresses whose blocks refuse it: a part of its key, or its request's while the instance catches up on blocks. */
   declare addresses?: readonly string[];
 
   constructor(

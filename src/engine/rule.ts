@@ -20,6 +20,8 @@ export interface NamedKey {
   readonly stored: string;
   /** For events and errors: as given, unless it may be a secret. */
   readonly shown: string;
+  /** The address among its parts, if it has several. The stored form of a long key does not show that. */
+  readonly address?: string | undefined;
 }
 
 /** What the engine needs to know of a rule. */

@@ -75,6 +75,7 @@ export function namedKeyOf(by: readonly KeySource[], values: string[], stored: s
       given: Object.fromEntries(by.map((source, index) => [kindOf(source), values[index]])),
       stored,
       shown: stored,
+      address: values[by.findIndex(({ kind }) => kind === "ip")],
     };
   }
   return { given: values[0], stored, shown: SHOWN.has(by[0].kind) ? values[0] : stored };

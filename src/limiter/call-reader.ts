@@ -192,7 +192,9 @@ export class CallReader {
       cost === undefined
         ? (this.calls?.cost ?? 1)
         : readCosts(cost, COST, typeof cost === "number" ? [] : costNames(this.rule, limits));
-    return chargesUnder(limits, keys, costs, later, named?.stored ? named.shown : undefined, kind);
+    const charges = chargesUnder(limits, keys, costs, later, named?.stored ? named.shown : undefined, kind);
+    if (named?.address) for (const charge of charges) charge.addresses = [named.address];
+    return charges;
   }
 
   /** Only the limits that the key names: one user can be blocked without their organisation. */

@@ -143,14 +143,17 @@ describe.concurrent("one instance", () => {
     expect((await app.ask("/api/block", { ...body, duration: "1h" })).detail).toMatch(detail);
   });
 
-  test("refuses a call whose key has a blocked address as one of its parts", async (context) => {
-    const app = await startInstance(context, { limits: "9/hour", by: ["header:x-key", "ip"] });
-    for (const key of ["192.0.2.0/24", "2001:db8::1"]) await app.ask("/api/block", { key, duration: "1h" });
-    const checks = ["192.0.2.1", "2001:db8::2", "192.0.3.1"].map((ip) =>
-      app.limit.rule().check({ ip, "header:x-key": "k" }),
-    );
-    expect((await Promise.all(checks)).map(({ reason }) => reason)).toEqual(["blocked", "blocked", "ok"]);
-  });
+  test.for([1, 120])(
+    "refuses a key with a blocked address and a part of %i characters",
+    async (length, context) => {
+      const app = await startInstance(context, { limits: "9/hour", by: ["param:id", "ip"], match: "/:id" });
+      for (const key of ["192.0.2.0/24", "2001:db8::1"]) await app.ask("/api/block", { key, duration: "1h" });
+      const checks = ["192.0.2.1", "2001:db8::2", "192.0.3.1"].map((ip) =>
+        app.limit.rule().check({ ip, "param:id": "k".repeat(length) }),
+      );
+      expect((await Promise.all(checks)).map(({ reason }) => reason)).toEqual(["blocked", "blocked", "ok"]);
+    },
+  );
 
   test("a short block of an address leaves its longer ban", async (context) => {
     const app = await startInstance(context, { limits: "1/hour", ban: "2h" });

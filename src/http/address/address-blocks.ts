@@ -15,7 +15,7 @@ const BLOCKED_RULE = "blocked";
 const LIMITS = readLimits({ name: "address", limit: 0, per: "1s" }, []);
 /** The block list holds no more, and would drop the block that ends first. */
 const MAX_BLOCKS = 2000;
-/** An address in a key of several parts. */
+/** An address in a stored key of several parts, which is all that the admin API may have. */
 const ADDRESS_PART = /\["([\da-f.:/]+)"\]/;
 
 const byEngine = new WeakMap<Engine, AddressBlocks>();
