@@ -17,6 +17,19 @@ function assertOneEstimate(cost: number, charges: readonly Charge[]): void {
   throw new OptionError(["cost"], `is one number for rules with different estimates: ${listed}. ${hint}`);
 }
 
+/** Tokens must not be charged as requests. A cost of 0 cancels the whole charge. */
+function assertOneUnit(cost: number, charges: readonly Charge[]): void {
+  const differsFrom = (one: Charge) => (other: Charge) =>
+    other.of.rule === one.of.rule && other.key === one.key && other.amount < one.amount;
+  const larger = cost > 0 ? charges.find((one) => charges.some(differsFrom(one))) : undefined;
+  if (!larger) return;
+  const listed = [charges.find(differsFrom(larger)) as Charge, larger]
+    .map(({ rate, amount }) => `${show(rate.name)} (${amount})`)
+    .join(", ");
+  const hint = `Name the limit, as in { ${show(larger.rate.name)}: ${cost} }.`;
+  throw new OptionError(["cost"], `is one number for limits with different estimates: ${listed}. ${hint}`);
+}
+
 /**
  * Reads what a handler gave `settle`. It is for the rules that have a `cost`, or for all rules if the
  * request's policies have none. A name is a limit's if such a rule has one of that name, and else a rule's.
@@ -54,7 +67,18 @@ export function readSettlement(
     return isTarget(rule) ? (costs.get(rate.name) ?? ofRule ?? amount) : ofRule;
   };
   const settled = charges.filter((charge) => !isSlot(charge) && actualOf(charge) !== undefined);
-  if (typeof costs === "number") assertOneEstimate(costs, settled);
+  if (typeof costs === "number") {
+    assertOneEstimate(costs, settled);
+    assertOneUnit(costs, settled);
+  } else {
+    const unnamed = settled.filter(({ rate }) => !costs.has(rate.name));
+    for (const [name, cost] of costs)
+      if (!hasLimit(matched, name))
+        assertOneUnit(
+          cost,
+          unnamed.filter(({ of }) => of.rule.name === name),
+        );
+  }
   if (settled.some((charge) => !charge.receipt && (actualOf(charge) as number) < charge.amount))
     throw new TypeError(
       "headgate: only a rule with a cost can give some back. Give the rule one, such as cost: 1.",

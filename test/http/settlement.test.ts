@@ -105,6 +105,13 @@ describe("a handler's settle", () => {
       [[{ ...API, cost: 2 }, TOKENS]],
       { api: "2", tokens: "1000", error: refused },
     ],
+    ...[1500, { llm: 1500 }].map((cost) => [
+      `refuses ${JSON.stringify(cost)} for one rule's limits with different estimates`,
+      cost,
+      [[{ ...twoLimits, name: "llm" }]],
+      { llm: "1,1000", error: expect.stringContaining('"calls" (1), "tokens" (1000). Name the limit') },
+    ]),
+    ["takes 0 for them", 0, [[twoLimits]], { tokens: "0,0" }],
     [
       "refuses it with a shadow rule too",
       1500,
