@@ -61,6 +61,8 @@ export class Fleet implements FleetAccess {
   #connection: Connection | undefined;
   #hadTraffic = false;
   #heartbeatTimer: Timer | undefined;
+  /** By the wall clock, which runs on in any freeze. */
+  #heartbeatDueAt = 0;
   #publishTimer: Timer | undefined;
   #renewedAt = -Infinity;
   #known = { version: -1, readAt: -Infinity };
@@ -88,14 +90,16 @@ export class Fleet implements FleetAccess {
       const reading = this.#heartbeat();
       // On Workers no request may wait for another's promise.
       if (ON_WORKERS) return;
-      this.#catchingUp = within(connection.timeoutMs, reading).then(() => {
-        this.#catchingUp = undefined;
+      const catchingUp = within(connection.timeoutMs, reading).then(() => {
+        if (this.#catchingUp === catchingUp) this.#catchingUp = undefined;
       });
+      this.#catchingUp = catchingUp;
     }
   }
 
   stayInTouch(): Promise<void> | undefined {
     const connection = this.listeners.connection();
+    this.#idleIfOverdue();
     if (connection) this.noteTraffic(connection);
     return this.#catchingUp;
   }
@@ -141,21 +145,31 @@ export class Fleet implements FleetAccess {
     void this.#countInstances(now);
     const due = now - this.#known.readAt > REREAD_AFTER_MS || this.blocks.hasChanges;
     const version = this.#used(this.#listVersion);
-    const isKnown = (found: number | undefined): boolean =>
-      found === undefined || found === this.#known.version;
-    const reading = due
-      ? this.#updateList(version)
-      : version.then((found) => (isKnown(found) ? undefined : this.#updateList(version)));
+    // A read that went out on a socket which died in a freeze is made again.
+    const reading = Promise.all([version, due && this.#updateList(version)]).then(([found]) =>
+      found === undefined || found === this.#known.version ? undefined : this.#updateList(version),
+    );
     this.listeners.onHeartbeat(connection);
     return reading;
   }
 
   #scheduleHeartbeat(inMs: number, regardless = false): void {
     this.#heartbeatTimer?.cancel();
+    this.#heartbeatDueAt = Date.now() + inMs;
     this.#heartbeatTimer = after(inMs, () => {
+      if (this.#idleIfOverdue()) return;
       this.#heartbeatTimer = undefined;
       if (this.#hadTraffic || regardless) this.#heartbeat();
     });
+  }
+
+  /** A process that was frozen has heard no more than an idle one, so its next traffic must catch up too. */
+  #idleIfOverdue(): boolean {
+    if (!this.#heartbeatTimer || Date.now() - this.#heartbeatDueAt < HEARTBEAT_MS) return false;
+    this.#heartbeatTimer.cancel();
+    this.#heartbeatTimer = undefined;
+    this.#hadTraffic = false;
+    return true;
   }
 
   async #countInstances(now: number): Promise<void> {

@@ -1,0 +1,31 @@
+// Instances that are far from their store or frozen, on the simulation's clock and network.
+import { describe, expect, test, vi } from "vitest";
+import { createLimiter } from "../../src/index.js";
+import { onFakeClock } from "../support/fake-clock.js";
+import { Link, Server, STORES, sleep } from "../support/simulated-store.js";
+
+function pairOn(kind, options) {
+  const server = new Server();
+  return [new Link(), new Link()].map((link) => {
+    const store = STORES[kind](server, link);
+    return { link, store, ...createLimiter({ name: "a", store, onEvent() {}, ...options }) };
+  });
+}
+
+describe.each(Object.keys(STORES))("a frozen instance on %s", (kind) => {
+  test.each(["before", "after"])(
+    "catches up on blocks with traffic that comes %s its overdue timers",
+    (when) =>
+      onFakeClock(1, async () => {
+        const [frozen, other] = pairOn(kind, { limits: "9/hour" });
+        for (let turn = 0; turn < 3; turn++, await sleep(200)) await frozen.check("warm");
+        await other.block("a", "1h");
+        await other.flush();
+        vi.setSystemTime(Date.now() + 5000);
+        if (when === "after") vi.advanceTimersByTime(1000);
+        const fleet = frozen.store.fleetOf("a");
+        await fleet.stayInTouch();
+        expect(fleet.blocks.empty).toBe(false);
+      }),
+  );
+});
