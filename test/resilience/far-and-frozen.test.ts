@@ -12,6 +12,21 @@ function pairOn(kind, options) {
   });
 }
 
+test.each(["createStore", "casStore"])("on a distant %s, neither instance is starved of a busy key", (kind) =>
+  onFakeClock(1, async () => {
+    const pair = pairOn(kind, { limits: "100000/hour" });
+    for (const { link } of pair) link.meddle = () => 200;
+    await Promise.all(pair.map(({ peek }) => peek("a")));
+    const checks = [];
+    for (let turn = 0; turn < 200; turn++)
+      for (const { check } of pair) {
+        checks.push(check("a"));
+        await sleep(50);
+      }
+    expect((await Promise.all(checks)).filter(({ degraded }) => degraded)).toHaveLength(0);
+  }),
+);
+
 describe.each(Object.keys(STORES))("a frozen instance on %s", (kind) => {
   test.each(["before", "after"])(
     "catches up on blocks with traffic that comes %s its overdue timers",

@@ -21,6 +21,8 @@ export interface Backend extends Omit<StoreConnection, "read"> {
 interface Transaction {
   readonly calls: KeyedCall[];
   readonly keys: Set<string>;
+  /** How long its latest read took. */
+  readMs: number;
   /** The write that it is waiting for. */
   writing?: SentWrite | undefined;
 }
@@ -38,10 +40,11 @@ const MAX_RECORD_ATTEMPTS = 8;
 const SUSPECT_CONFLICTS = 10;
 const MAX_SUSPECTS = 10_000;
 
-const backOff = (conflicts: number): Promise<void> =>
-  new Promise((resolve) =>
-    setTimeout(resolve, Math.random() * Math.min(MAX_BACKOFF_MS, 2 ** (conflicts - 1))),
-  );
+/** A wait of much less than a round trip would keep an instance in step with the one that it loses to. */
+function backOff(conflicts: number, roundTripMs: number): Promise<void> {
+  const mostMs = Math.max(roundTripMs, Math.min(MAX_BACKOFF_MS, 2 ** (conflicts - 1)));
+  return new Promise((resolve) => setTimeout(resolve, Math.random() * mostMs));
+}
 
 /** Optimistic concurrency on one server: read, run the algorithms here, write if unchanged, or start again. */
 export class OptimisticShard implements Shard {
@@ -100,7 +103,7 @@ export class OptimisticShard implements Shard {
         (await this.backend.write([{ key, version: items[0]?.version, ...changed }], time.latest))
       )
         return;
-      await backOff(attempts);
+      await backOff(attempts, 0);
     }
     throw new Error("the record kept changing");
   }
@@ -116,7 +119,7 @@ export class OptimisticShard implements Shard {
   }
 
   #begin(): Transaction {
-    this.#filling = { calls: [], keys: new Set() };
+    this.#filling = { calls: [], keys: new Set(), readMs: 0 };
     this.#waiting.add(this.#filling);
     // An immediate runs once the poll phase is over, so requests from separate sockets share a transaction.
     if (this.backend.keysPerTransaction > 1) setImmediate(() => this.#startNext());
@@ -156,7 +159,7 @@ export class OptimisticShard implements Shard {
         const maxKeys = this.backend.keysPerTransaction / 2 ** conflicts;
         conflicts = (await this.#attempt(transaction, maxKeys)) ? 0 : conflicts + 1;
         if (conflicts === SUSPECT_CONFLICTS) this.#suspect(transaction.calls);
-        if (conflicts > 1) await backOff(conflicts);
+        if (conflicts > 1) await backOff(conflicts, transaction.readMs);
       }
     } catch (error) {
       // A write that failed may have gone through, so it is not tried again.
@@ -182,6 +185,7 @@ export class OptimisticShard implements Shard {
     }
     const keys = [...wanted].sort();
     const { items, time } = await this.backend.read(keys);
+    transaction.readMs = performance.now() - sentAt;
     dropWithdrawn(transaction);
     if (this.#inDoubt.length > 0) for (const write of this.#inDoubt.splice(0)) void this.#inquire(write);
 
