@@ -29,6 +29,8 @@ export class Demand<C extends Counter> {
   /** The units asked for since `since`, and in a budget's life before that. */
   units = 0;
   earlierUnits = 0;
+  /** The units that have been given back, and that the store has not answered for. Its answers until then count them. */
+  returning = 0;
   /** As the store last said, budgets included. `Infinity` while the key is not known to be far from its limit. */
   spent = Infinity;
   resetAt = 0;
@@ -54,8 +56,14 @@ export class Demand<C extends Counter> {
   }
 
   noteAnswer({ capacity }: Rate, { used, remaining, resetMs }: LimitDecision, now: number): void {
-    this.spent = remaining > 0 ? capacity - remaining : used;
+    this.spent = (remaining > 0 ? capacity - remaining : used) - this.returning;
     this.resetAt = now + resetMs;
+  }
+
+  /** Without this instance's budgets. A grant may have taken their units, which leaves no credit in a sliding window. */
+  spentWithoutBudgets({ algorithm }: Rate): number {
+    const spent = this.spent - this.held;
+    return spent < 0 && !algorithm.creditEndsAt ? 0 : spent;
   }
 
   /** Whether the present budget has run out of time, or has too little while the next has enough. */
@@ -78,7 +86,7 @@ export class Demand<C extends Counter> {
     return new LimitDecision(
       rate,
       "ok",
-      this.spent - this.held,
+      this.spentWithoutBudgets(rate),
       Math.max(0, Math.ceil(this.resetAt - now)),
       0,
     );

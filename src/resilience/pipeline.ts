@@ -71,7 +71,7 @@ export class ResilientStore implements Store<SharedCounter> {
   readonly #fallback = new Fallback();
   readonly #prefetch = new Prefetch<SharedCounter>({
     fetch: (charge, answered) => this.#fetchBudget(charge, answered),
-    giveBack: (refund) => this.#giveBack(refund),
+    giveBack: (refund, answered) => this.#giveBack(refund, answered),
     fleetSizeOf: ({ local }) => local.instances ?? local.fleet.size,
   });
   /** By the limiter's name, with which each counter's id starts. */
@@ -187,9 +187,10 @@ export class ResilientStore implements Store<SharedCounter> {
     connection.send(shard, operations, new Caller(onAnswer, onFailure));
   }
 
-  #giveBack(refund: Operation<SharedCounter>): void {
+  #giveBack(refund: Operation<SharedCounter>, answered: () => void): void {
     const session = this.#session ?? this.#ending?.session;
-    if (session) void this.#applyGroup(session, Array.of(refund), asIs, 0);
+    if (session) void this.#applyGroup(session, Array.of(refund), answered, 0);
+    else answered();
   }
 
   #applyInGroups<T>(

@@ -29,7 +29,7 @@ export interface PrefetchCounter extends Counter {
 export interface BudgetSource<C extends Counter> {
   /** Sends the charge, unless the store is in trouble. `answered` gets no decision if the budget must not be used. */
   fetch(charge: Operation<C>, answered: (decision?: LimitDecision) => void): void;
-  giveBack(refund: Operation<C>): void;
+  giveBack(refund: Operation<C>, answered: () => void): void;
   fleetSizeOf(counter: C): number;
 }
 
@@ -47,6 +47,8 @@ export class Prefetch<C extends PrefetchCounter> {
   readonly #byId = new Map<string, Demands<C>>();
   /** Those that have yet to go back. */
   readonly #budgets = new Set<Budget<C>>();
+  /** The refunds of budgets that have yet to be answered. */
+  readonly #refunds = new Map<Operation<C>, Demand<C>>();
   #keys = 0;
   #timer: Timer | undefined;
   #cancelBeforeExit: (() => void) | undefined;
@@ -124,14 +126,16 @@ export class Prefetch<C extends PrefetchCounter> {
       const demand = counter.demands.get(key);
       if (!demand) continue;
       const decision = decisions[index];
-      if (!decision.allowed && (!isPeek(kind) || decision.reason === "blocked")) {
-        this.#release(demand);
-        continue;
-      }
+      if (kind === Kind.Refund) this.#noteReturned(operations[index]);
+      if (kind === Kind.Reset) demand.returning = 0;
       demand.noteAnswer(rate, decision, performance.now());
-      const { held } = demand;
-      decision.used = Math.max(0, decision.used - held);
-      if (decision.allowed) decision.remaining += held;
+      // A denial for the limit must go on saying that its cost does not fit.
+      if (decision.reason !== "limit") {
+        const spent = demand.spentWithoutBudgets(rate);
+        decision.used = Math.max(0, spent);
+        if (decision.reason !== "blocked") decision.remaining = Math.max(0, rate.capacity - spent);
+      }
+      if (!decision.allowed && (!isPeek(kind) || decision.reason === "blocked")) this.#release(demand);
     }
   }
 
@@ -222,7 +226,16 @@ export class Prefetch<C extends PrefetchCounter> {
     if (!this.#budgets.delete(budget)) return;
     budget.left = 0;
     demand.spent -= left;
-    this.source.giveBack(withKind(charge, Kind.Refund, left));
+    demand.returning += left;
+    const refund = withKind(charge, Kind.Refund, left);
+    this.#refunds.set(refund, demand);
+    this.source.giveBack(refund, () => this.#noteReturned(refund));
+  }
+
+  #noteReturned(refund: Operation<C>): void {
+    const demand = this.#refunds.get(refund);
+    if (demand) demand.returning = Math.max(0, demand.returning - refund.amount);
+    this.#refunds.delete(refund);
   }
 
   readonly #tick = (): void => {

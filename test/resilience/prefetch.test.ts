@@ -81,8 +81,10 @@ describe.each(["markers", "createStore", "casStore"])("on %s", (kind) => {
               [1200, 5000],
               [3000, 20_000],
             ]) {
+              // A store whose clock is followed from afar begins a window late by its doubt.
+              const doubtMs = kind === "casStore" ? 30 : 0;
               const inOneWindow = admitted.filter(
-                ({ from, to }) => Math.floor(from / perMs) === Math.floor(to / perMs),
+                ({ from, to }) => Math.floor((from - doubtMs) / perMs) === Math.floor(to / perMs),
               );
               const counts = {};
               for (const { from } of inOneWindow)
@@ -175,6 +177,26 @@ describe.each(["markers", "createStore", "casStore"])("on %s", (kind) => {
     await sleep(1000);
     expect((await other.check("a")).reason).toBe("blocked");
   });
+
+  for (const limits of ["100000/hour", "100000/month"])
+    simulated(`an instance that is alone gives the memory store's figures for ${limits}`, async () => {
+      const {
+        instances: [one],
+      } = fleetOf(kind, 1, { limits });
+      const twin = createLimiter({ limits });
+      const checks = Array(20).fill(["check"]);
+      const others = [
+        ["spend", 9],
+        ["grant", 9],
+        ["reset"],
+        ["peek", { cost: 1e6 }],
+        ["check", { cost: 1e6 }],
+      ];
+      const figures = ({ reason, used, remaining }) => ({ reason, used, remaining });
+      for (let round = 0; round < 200; round++)
+        for (const [call, given] of [...checks.slice(between(0, 10)), others[between(0, 4)]])
+          expect(figures(await one[call]("a", given))).toEqual(figures(await twin[call]("a", given)));
+    });
 
   simulated("an instance's own budget never denies it", async () => {
     const {
