@@ -54,6 +54,19 @@ describe.skipIf(!hasPostgres)("Postgres (needs postgresql)", () => {
       test.concurrent(name, run);
   });
 
+  test("a program ends by itself though the server is silent", async () => {
+    const relay = await startRelay(postgres.port);
+    onTestFinished(relay.stop);
+    relay.cut("silent");
+    const { stdout } = await runProgram(`
+      const { createLimiter } = await import("headgate");
+      const store = ${sourceOf({ url: `postgres://postgres@127.0.0.1:${relay.port}/postgres` })};
+      const limiter = createLimiter({ name: "silenced", store, limits: "9/hour", timeout: "200ms", onEvent() {} });
+      console.log((await limiter.check("a")).degraded);
+    `);
+    expect(stdout).toBe("true\n");
+  });
+
   test("four processes with different clocks make the table at once, and admit exactly the limit", async () => {
     const store = sourceOf({ url: postgres.url, schema: "raced" });
     const skews = [-7, -2, 3, 11];

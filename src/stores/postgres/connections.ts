@@ -18,7 +18,12 @@ interface Client extends Pick<PostgresPool, "on" | "off"> {
 }
 
 export interface Driver {
-  Pool: new (config: object) => PostgresPool & { end(): Promise<void> };
+  Pool: new (
+    config: object,
+  ) => PostgresPool & {
+    on(event: "acquire", listener: (client: { unref(): void }) => void): unknown;
+    end(): Promise<void>;
+  };
 }
 
 /** Each value as Postgres writes it in text. */
@@ -128,11 +133,11 @@ export function borrowFrom(pool: PostgresPool): Connections {
   };
 }
 
-/** A pool of Headgate's own, which never keeps an idle process alive. */
+/** A pool of Headgate's own, whose sockets never keep a process alive: they may wait for a silent server for good. */
 export function ownPool({ Pool }: Driver, connectionString: string): Connections {
   const sockets = new Set<Socket>();
   const stream = (): Socket => {
-    const socket = new Socket();
+    const socket = new Socket().unref();
     sockets.add(socket.once("close", () => sockets.delete(socket)));
     return socket;
   };
@@ -143,6 +148,7 @@ export function ownPool({ Pool }: Driver, connectionString: string): Connections
     idleTimeoutMillis: 60_000,
     fallback_application_name: "headgate",
   });
+  pool.on("acquire", (client) => client.unref());
   const { query, reconnect } = borrowFrom(pool);
   /** The pool lends out a destroyed connection until its socket has closed. */
   let dropping: Promise<unknown> | undefined;
