@@ -141,7 +141,8 @@ export class Engine {
     const { name } = match.rule;
     const reportDenial = (evaluation: Evaluation): Evaluation => {
       const { allowed, charges, decisions } = evaluation;
-      if (!allowed) this.report(shadowDenial(name, charges[0].key, combine(decisions)));
+      const refusedAnyway = (): unknown => this.policyBlocks && refusalsOf(charges, this.policyBlocks);
+      if (!allowed && !refusedAnyway()) this.report(shadowDenial(name, charges[0].key, combine(decisions)));
       return evaluation;
     };
     return orElse<Evaluation | undefined>(

@@ -58,6 +58,9 @@ function degraded(decision: LimitDecision): LimitDecision {
   return decision;
 }
 
+const unavailable = ({ name, limit }: Rate): LimitDecision =>
+  new LimitDecision({ name, limit, capacity: 0 }, "unavailable", 0, RETRY_HINT_MS, RETRY_HINT_MS);
+
 /** Decides in this process what the shared store cannot, keeping each key to this instance's share. */
 export class Fallback {
   readonly #memory = memoryStore({ maxKeys: MAX_KEYS });
@@ -114,7 +117,13 @@ export class Fallback {
       .filter((_, index) => !fixed[index])
       .map((operation) => this.#onShare(operation, vetoed));
     const decisions = counted.length > 0 ? memory.apply(counted, (found) => found) : [];
-    return fixed.map((decision) => degraded(decision ?? (decisions.shift() as LimitDecision)));
+    return operations.map(({ rate }, index) => {
+      const decision = fixed[index] ?? (decisions.shift() as LimitDecision);
+      // Only the store knows whether the key has credit for such a cost.
+      return degraded(
+        decision.reason === "too-costly" && rate.algorithm.creditEndsAt ? unavailable(rate) : decision,
+      );
+    });
   }
 
   /** Call it when another instance has lifted the key's block. */
@@ -210,12 +219,5 @@ function uncounted(operation: FallbackOperation, sharesOnly: boolean): LimitDeci
   }
   const aboveShareOnly = (): boolean =>
     !isEdit(kind) && amount > shareOf(operation).capacity && amount <= rate.capacity;
-  if (onStoreError === "degrade" && !aboveShareOnly()) return undefined;
-  return new LimitDecision(
-    { name: rate.name, limit: rate.limit, capacity: 0 },
-    "unavailable",
-    0,
-    RETRY_HINT_MS,
-    RETRY_HINT_MS,
-  );
+  return onStoreError === "degrade" && !aboveShareOnly() ? undefined : unavailable(rate);
 }

@@ -393,6 +393,16 @@ describe.skipIf(!hasRedis || !hasPostgres).for([
     },
   );
 
+  test.concurrent("does not take a blocked address for a shadow rule's denial", async (context) => {
+    const policy = { name: randomUUID(), timeout: "5s", limits: "9/hour", shadow: true };
+    const busy = await startInstance(context, policy, { url: server.url });
+    await busy.ask("/api/block", { key: ADDRESS, duration: "1h" });
+    const idle = await startInstance(context, policy, { url: server.url, admin: false });
+    expect(await idle.status(ADDRESS)).toBe(429);
+    await idle.limit.close();
+    expect(idle.events).toEqual([]);
+  });
+
   test.concurrent.for([
     ["request", (idle) => idle.status(ADDRESS), 429, 200],
     ["check", reasonOf("check"), "blocked", "ok"],

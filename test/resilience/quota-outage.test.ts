@@ -47,6 +47,21 @@ describe.each(["markers", "createStore"])("on %s", (kind) => {
     },
   );
 
+  simulated(
+    "a cost that only credit can hold is not too costly in an outage",
+    weekly(),
+    async ({ one, cut, mend }) => {
+      await one.grant("a", 1000);
+      cut();
+      expect(await one.check("a", { cost: 200 })).toMatchObject({
+        reason: "unavailable",
+        retryAfterMs: 1000,
+      });
+      await mend();
+      expect(await one.check("a", { cost: 200 })).toMatchObject({ allowed: true, remaining: 900 });
+    },
+  );
+
   for (const lost of ["request", "reply"])
     simulated(
       `a grant, a spend and a pause whose ${lost} is lost are each made once`,
