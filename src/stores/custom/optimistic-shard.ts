@@ -112,7 +112,7 @@ export class OptimisticShard implements Shard {
     return this.backend.evictions?.();
   }
 
-  /** With room for two more, half is enough: Node and the server then work at once, which on Postgres gains a sixth. */
+  /** With room for two more, half is enough: Node and the server then work at once, which on Postgres gains a tenth. */
   #isFull({ keys }: Transaction): boolean {
     const { keysPerTransaction, maxTransactions } = this.backend;
     return keys.size * (this.#running.size + 2 <= maxTransactions ? 2 : 1) >= keysPerTransaction;
