@@ -64,10 +64,14 @@ const unavailable = ({ name, limit }: Rate): LimitDecision =>
 /** Decides in this process what the shared store cannot, keeping each key to this instance's share. */
 export class Fallback {
   readonly #memory = memoryStore({ maxKeys: MAX_KEYS });
-  readonly #sightings = new Sightings();
+  readonly #sightings: Sightings;
   readonly #sharesById = new Map<string, Table>();
   /** For what a key had spent when it was last seen. A refund of one of those charges is taken off it. */
   readonly #seenSpending = new WeakMap<Sighting, Receipt>();
+
+  constructor(isStoreInTrouble: () => boolean) {
+    this.#sightings = new Sightings(isStoreInTrouble);
+  }
 
   open(id: string, rate: Rate, { onStoreError, instances }: FailureOptions, fleet: Fleet): LocalCounter {
     const [seen, shares] = [this.#sightings.open(id), this.#memory.open(id, rate)];
@@ -120,9 +124,11 @@ export class Fallback {
     return operations.map(({ rate }, index) => {
       const decision = fixed[index] ?? (decisions.shift() as LimitDecision);
       // Only the store knows whether the key has credit for such a cost.
-      return degraded(
-        decision.reason === "too-costly" && rate.algorithm.creditEndsAt ? unavailable(rate) : decision,
-      );
+      if (decision.reason === "too-costly" && rate.algorithm.creditEndsAt) {
+        decision.reason = "unavailable";
+        decision.retryAfterMs = RETRY_HINT_MS;
+      }
+      return degraded(decision);
     });
   }
 

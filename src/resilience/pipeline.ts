@@ -68,7 +68,9 @@ export class ResilientStore implements Store<SharedCounter> {
   readonly #report: EventListener = (event) => this.#users.report(event);
   readonly #denyCache = new DenyCache();
   readonly #journal = new Journal<SharedCounter>(drainRateOf, this.#report);
-  readonly #fallback = new Fallback();
+  readonly #fallback = new Fallback(
+    () => !this.#journal.empty || this.#session?.connection.breaker.calm === false,
+  );
   readonly #prefetch = new Prefetch<SharedCounter>({
     fetch: (charge, answered) => this.#fetchBudget(charge, answered),
     giveBack: (refund, answered) => this.#giveBack(refund, answered),

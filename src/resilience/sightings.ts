@@ -33,6 +33,8 @@ export class Sightings {
   #size = 0;
   #timer: Timer | undefined;
 
+  constructor(private readonly isStoreInTrouble: () => boolean) {}
+
   open(id: string): Map<string, Sighting> {
     const seen = this.#byId.get(id) ?? new Map();
     this.#byId.set(id, seen);
@@ -94,10 +96,11 @@ export class Sightings {
     return sighting;
   }
 
-  /** A key whose part is fixed stays for an hour longer, as the outage may go on. */
+  /** While an outage goes on, a key whose part is fixed stays for an hour longer. */
   #sweep(): void {
     const now = performance.now();
-    this.#drop(({ resetAt, part }) => resetAt + (part > 0 ? 60 * SWEEP_INTERVAL_MS : 0) <= now, 0);
+    const longerMs = this.isStoreInTrouble() ? 60 * SWEEP_INTERVAL_MS : 0;
+    this.#drop(({ resetAt, part }) => resetAt + (part > 0 ? longerMs : 0) <= now, 0);
     if (this.#size === 0) this.clear();
   }
 
