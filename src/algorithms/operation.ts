@@ -43,8 +43,8 @@ export type OnSpent = (units: number, status: LimitStatus) => void;
 /**
  * One thing to do to one key of one counter.
  *
- * What lives while a store is asked is made by a class or by `map`, and never by a literal. If a burst of calls is in
- * flight at one garbage collection, V8 puts all later objects of that literal in its old space. That cost a third
+ * It is a class, and lists of it come from `map` or `Array.of`, because V8 tracks literals. If a burst of calls is in
+ * flight at one garbage collection, it puts all later objects of their literals in its old space. That cost a third
  * of the checks a second with prefetch.
  */
 export class Operation<C extends Counter = Counter> {

@@ -17,7 +17,7 @@ import { Evaluation } from "./evaluation.js";
 import { loneFleet } from "./lone-fleet.js";
 import { excuseLowered, lower } from "./lowered-limits.js";
 import type { MonitoredLimiter, Observer } from "./observer.js";
-import { type PolicyBlocks, refundable, refundsOf, refusalsOf } from "./policy-blocks.js";
+import { applyWhileCatchingUp, type PolicyBlocks, refusalsOf } from "./policy-blocks.js";
 import { Rule, type RuleOptions } from "./rule.js";
 
 /** Anything that names a rule which a request falls under. */
@@ -141,8 +141,8 @@ export class Engine {
     const { name } = match.rule;
     const reportDenial = (evaluation: Evaluation): Evaluation => {
       const { allowed, charges, decisions } = evaluation;
-      const refusedAnyway = (): unknown => this.policyBlocks && refusalsOf(charges, this.policyBlocks);
-      if (!allowed && !refusedAnyway()) this.report(shadowDenial(name, charges[0].key, combine(decisions)));
+      if (!allowed && !refusalsOf(charges, this.policyBlocks))
+        this.report(shadowDenial(name, charges[0].key, combine(decisions)));
       return evaluation;
     };
     return orElse<Evaluation | undefined>(
@@ -175,37 +175,18 @@ export class Engine {
     const { kind } = operations[0];
     if (kind >= Kind.Block) this.noteBlocks(operations);
     const blocks = this.policyBlocks;
-    if (!blocks || isEdit(kind)) return this.#underLoad(operations, then);
+    if (!blocks || isEdit(kind)) return this.#send(operations, then);
     const catchingUp = this.fleet.stayInTouch();
-    if (catchingUp) return this.#whileCatchingUp(operations, blocks, catchingUp).then(then);
-    const refusals = refusalsOf(operations, blocks);
-    return refusals ? then(refusals) : this.#underLoad(operations, then);
-  }
-
-  /**
-   * An instance that has been idle learns of blocks along with its first check, and undoes one that they refuse.
-   * A block that it knows may have been lifted since, so a check under that waits to hear.
-   */
-  async #whileCatchingUp(
-    operations: readonly Operation[],
-    blocks: PolicyBlocks,
-    catchingUp: Promise<void>,
-  ): Promise<LimitDecision[]> {
-    if (refusalsOf(operations, blocks)) {
-      await catchingUp;
-      if (this.closed) throw closedError("limiter");
-      return refusalsOf(operations, blocks) ?? this.#underLoad(operations, (found) => found);
+    if (catchingUp) {
+      const send = (sent: readonly Operation[]) => this.#send(sent, (decisions) => decisions);
+      return applyWhileCatchingUp(operations, blocks, catchingUp, send, this).then(then);
     }
-    const sent = refundable(operations, blocks, catchingUp);
-    const decisions = await this.#underLoad(sent, (found) => found);
-    await catchingUp;
     const refusals = refusalsOf(operations, blocks);
-    const refunds = refusals ? refundsOf(sent, decisions) : [];
-    if (refunds.length > 0) void this.correct(refunds);
-    return refusals ?? decisions;
+    return refusals ? then(refusals) : this.#send(operations, then);
   }
 
-  #underLoad<T>(operations: readonly Operation[], then: Then<MaybeAsync<T>>): MaybeAsync<T> {
+  /** Adaptive limits are lowered here. */
+  #send<T>(operations: readonly Operation[], then: Then<MaybeAsync<T>>): MaybeAsync<T> {
     const { factor } = this;
     if (factor === 1) return this.#timed(operations, then);
     const lowered = operations.map((operation) => lower(operation, factor));

@@ -74,6 +74,11 @@ export class Evaluation {
     return this.#withShadows(this.#advance(Stage.Settled, actualOf), (shadow) => shadow.settle(actualOf));
   }
 
+  /** Gives everything back. */
+  cancel(): MaybeAsync<unknown> {
+    return all([this.release(), this.settle(() => 0)]);
+  }
+
   /** Lets the open charges stand, so that they no longer count as pending. They can still be settled. */
   commit(): MaybeAsync<unknown> {
     return this.#withShadows(

@@ -3,7 +3,7 @@ import { combine, decidingIndex, type LimitDecision } from "../decision.js";
 import { type Charge, chargeOf } from "../engine/charge.js";
 import type { Engine } from "../engine/engine.js";
 import { Evaluation } from "../engine/evaluation.js";
-import { all, andThen, type MaybeAsync } from "../maybe-async.js";
+import { andThen, type MaybeAsync } from "../maybe-async.js";
 import { closedError } from "../stores/store.js";
 import { denials } from "./wait-outlook.js";
 
@@ -68,8 +68,7 @@ export class WaitingCall {
   }
 
   refund(decisions: LimitDecision[]): MaybeAsync<unknown> {
-    const evaluation = new Evaluation(this.engine, this.charges, decisions);
-    return all([evaluation.release(), evaluation.settle(() => 0)]);
+    return new Evaluation(this.engine, this.charges, decisions).cancel();
   }
 
   /** For a caller who finds the queues full: it goes now, or is denied. */

@@ -5,7 +5,7 @@ import type { Shard } from "../stores/driver.js";
 import { after } from "../timers.js";
 import type { Connection } from "./connection.js";
 import type { Journal, JournalCounter } from "./journal.js";
-import type { Fate } from "./shard-call.js";
+import { Caller, type Fate } from "./shard-call.js";
 
 /** Operations are sent in chunks, one at a time, so that checks never queue behind many of them. */
 const CHUNK = { least: 64, most: 2048 };
@@ -76,23 +76,21 @@ export class WriteBack<C extends JournalCounter> {
   }
 
   #send(shard: Shard, operations: Operation<C>[]): Promise<void> {
-    return new Promise((resolve) =>
-      this.connection.send(shard, operations, {
-        tracksFate: true,
-        answered: (decisions) => {
-          this.noteEnded(operations, true);
-          this.observe(operations, decisions);
-          tellSpent(operations, decisions);
-          resolve();
-        },
-        unanswered: () => {
-          const onFate = this.oweInDoubt(operations, true);
-          this.noteEnded(operations, false);
-          resolve();
-          return onFate;
-        },
-      }),
-    );
+    return new Promise((resolve) => {
+      const answered: Caller["answered"] = (decisions) => {
+        this.noteEnded(operations, true);
+        this.observe(operations, decisions);
+        tellSpent(operations, decisions);
+        resolve();
+      };
+      const unanswered: Caller["unanswered"] = () => {
+        const onFate = this.oweInDoubt(operations, true);
+        this.noteEnded(operations, false);
+        resolve();
+        return onFate;
+      };
+      this.connection.send(shard, operations, new Caller(answered, unanswered));
+    });
   }
 
   async #drain(): Promise<void> {
