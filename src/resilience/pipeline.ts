@@ -5,7 +5,7 @@ import type { EventListener } from "../events.js";
 import { Attachments } from "../stores/attachments.js";
 import type { Driver, Shard } from "../stores/driver.js";
 import { type CounterOptions, closedError, type Store, type StoreUser, type Then } from "../stores/store.js";
-import { Connection } from "./connection.js";
+import type { Connection } from "./connection.js";
 import { type CachedCounter, DenyCache } from "./deny-cache.js";
 import { Evictions } from "./evictions.js";
 import { drainRateOf, Fallback, type FallbackCounter } from "./fallback.js";
@@ -13,8 +13,8 @@ import { Fleet } from "./fleet.js";
 import { type Debts, Journal } from "./journal.js";
 import { applyAcrossGroups, groupsOf } from "./multi-shard.js";
 import { type BudgetSource, type Demands, Prefetch } from "./prefetch.js";
+import { type Session, Sessions } from "./sessions.js";
 import { Caller, type Snapshots } from "./shard-call.js";
-import { WriteBack } from "./write-back.js";
 
 interface SharedCounter extends CachedCounter, FallbackCounter {
   readonly debts: Debts<this>;
@@ -24,23 +24,7 @@ interface SharedCounter extends CachedCounter, FallbackCounter {
 
 type Operations = readonly Operation<SharedCounter>[];
 
-/** What lives for as long as limiters use the store. */
-interface Session {
-  readonly connection: Connection;
-  readonly writeBack: WriteBack<SharedCounter>;
-}
-
-interface Ending {
-  readonly session: Session;
-  /** Resolves when the session has ended, or a new limiter has taken it up. */
-  readonly done: Promise<void>;
-  takeUp(): void;
-}
-
-/** After its own write-back an instance keeps to its share for this long, since others may not have written back yet. */
-const RECOVERY_MS = { alone: 250, inFleet: 1500 };
-
-const FLUSH_INTERVAL_MS = 1000;
+type SharedSession = Session<SharedCounter>;
 
 const asIs: Then<LimitDecision[]> = (decisions) => decisions;
 const isAllowed = ({ allowed }: LimitDecision): boolean => allowed;
@@ -69,7 +53,7 @@ export class ResilientStore implements Store<SharedCounter> {
   readonly #denyCache = new DenyCache();
   readonly #journal = new Journal<SharedCounter>(drainRateOf, this.#report);
   readonly #fallback = new Fallback(
-    () => !this.#journal.empty || this.#session?.connection.breaker.calm === false,
+    () => !this.#journal.empty || this.#sessions.current?.connection.breaker.calm === false,
   );
   readonly #prefetch = new Prefetch<SharedCounter>({
     fetch: (charge, answered) => this.#fetchBudget(charge, answered),
@@ -79,29 +63,37 @@ export class ResilientStore implements Store<SharedCounter> {
   /** By the limiter's name, with which each counter's id starts. */
   readonly #fleets = new Map<string, Fleet>();
   readonly #evictions: Evictions;
-  /** Lists that take several calls and are under way. Each needs the connection until its last call. */
   readonly #multiCall = new Set<Promise<unknown>>();
-  #session: Session | undefined;
-  /** A session that has lost its last limiter and is writing back. A new limiter takes it up again. */
-  #ending: Ending | undefined;
+  readonly #sessions: Sessions<SharedCounter>;
   #closed = false;
-  #flushedAt = -Infinity;
 
   constructor(private readonly driver: Driver) {
     this.address = driver.address;
     this.#evictions = new Evictions(driver.label, this.#report);
+    this.#sessions = new Sessions({
+      driver,
+      users: this.#users,
+      journal: this.#journal,
+      fleets: this.#fleets,
+      multiCall: this.#multiCall,
+      observe: (connection, operations, decisions) =>
+        this.#observe(connection, connection.shardOf(operations[0]), operations, decisions),
+      forget: () => {
+        for (const part of [this.#denyCache, this.#fallback, this.#journal]) part.clear();
+      },
+    });
   }
 
   get down(): boolean {
-    return this.#session?.connection.breaker.down === true;
+    return this.#sessions.current?.connection.breaker.down === true;
   }
 
   get owed(): boolean {
-    return this.#session?.connection.busy === true || this.#owesWriteBack || this.#prefetch.holding;
-  }
-
-  get #owesWriteBack(): boolean {
-    return !this.#journal.empty || [...this.#fleets.values()].some(({ blocks }) => blocks.hasChanges);
+    return (
+      this.#sessions.current?.connection.busy === true ||
+      this.#sessions.owesWriteBack ||
+      this.#prefetch.holding
+    );
   }
 
   get evictions(): number {
@@ -125,7 +117,7 @@ export class ResilientStore implements Store<SharedCounter> {
     const fleet =
       this.#fleets.get(name) ??
       new Fleet(name, this.driver, {
-        connection: () => this.#session?.connection,
+        connection: () => this.#sessions.current?.connection,
         onHeartbeat: (connection) => this.#evictions.ask(connection),
         onLifted: (counterId, key) => this.#fallback.liftBlock(counterId, key),
       });
@@ -134,7 +126,7 @@ export class ResilientStore implements Store<SharedCounter> {
   }
 
   apply<T>(operations: Operations, then: Then<T | Promise<T>>): T | Promise<T> {
-    const session = this.#session;
+    const session = this.#sessions.current;
     if (session === undefined) throw closedError("store");
     const { fleet } = operations[0].counter.local;
     fleet.noteTraffic(session.connection);
@@ -149,13 +141,13 @@ export class ResilientStore implements Store<SharedCounter> {
 
   /** What this instance holds must not deny its own checks. After a denial it goes back, and they are sent once more. */
   #applyBesideBudgets<T>(
-    session: Session,
+    session: SharedSession,
     operations: Operations,
     then: Then<T | Promise<T>>,
   ): T | Promise<T> {
     const startedAt = performance.now();
     const onAnswer: Then<T | Promise<T>> = (decisions) => {
-      if (!decisions.some(isOverLimit) || this.#session !== session) return then(decisions);
+      if (!decisions.some(isOverLimit) || this.#sessions.current !== session) return then(decisions);
       this.#prefetch.release(operations);
       this.#denyCache.update(operations);
       return this.#applyInGroups(session, operations, then, performance.now() - startedAt);
@@ -168,7 +160,7 @@ export class ResilientStore implements Store<SharedCounter> {
     charge: Operation<SharedCounter>,
     answered: Parameters<BudgetSource<SharedCounter>["fetch"]>[1],
   ): void {
-    const { connection, writeBack } = this.#session as Session;
+    const { connection, writeBack } = this.#sessions.current as SharedSession;
     const shard = connection.shardOf(charge);
     if (
       connection.breaker.stateOf(shard) !== "closed" ||
@@ -190,13 +182,13 @@ export class ResilientStore implements Store<SharedCounter> {
   }
 
   #giveBack(refund: Operation<SharedCounter>, answered: () => void): void {
-    const session = this.#session ?? this.#ending?.session;
+    const session = this.#sessions.connected;
     if (session) void this.#applyGroup(session, Array.of(refund), answered, 0);
     else answered();
   }
 
   #applyInGroups<T>(
-    session: Session,
+    session: SharedSession,
     operations: Operations,
     then: Then<T | Promise<T>>,
     waitedMs: number,
@@ -221,7 +213,7 @@ export class ResilientStore implements Store<SharedCounter> {
 
   /** The pipeline, for operations that the store can apply atomically. */
   #applyGroup<T>(
-    session: Session,
+    session: SharedSession,
     operations: Operations,
     then: Then<T | Promise<T>>,
     waitedMs: number,
@@ -258,7 +250,7 @@ export class ResilientStore implements Store<SharedCounter> {
 
   /** `onShares` are the fallback's decisions, if it has already counted the operations. */
   #askStore<T>(
-    session: Session,
+    session: SharedSession,
     shard: Shard,
     operations: Operations,
     onShares: LimitDecision[] | undefined,
@@ -330,21 +322,12 @@ export class ResilientStore implements Store<SharedCounter> {
 
   attach(user: StoreUser): () => Promise<void> {
     if (this.#closed) throw closedError("store");
-    this.#session ??= this.#ending?.session ?? this.#connect();
-    this.#ending?.takeUp();
-    this.#ending = undefined;
+    this.#sessions.open();
     return this.#users.add(user);
   }
 
-  /** In an outage it tries once a second, so that it does not hold up every response. */
-  async flush(): Promise<void> {
-    const session = this.#session;
-    if (!session) return;
-    if (!session.connection.breaker.calm) {
-      if (performance.now() - this.#flushedAt < FLUSH_INTERVAL_MS) return;
-      this.#flushedAt = performance.now();
-    }
-    await this.#sendOwed(session, () => session.connection.presentCalls());
+  flush(): Promise<void> {
+    return this.#sessions.flush();
   }
 
   async close(): Promise<void> {
@@ -352,52 +335,8 @@ export class ResilientStore implements Store<SharedCounter> {
     await this.#disconnect();
   }
 
-  #connect(): Session {
-    const connection: Connection = new Connection(this.driver, this.#users, async () => {
-      const fleets = [...this.#fleets.values()];
-      for (const fleet of fleets) fleet.catchUp();
-      await writeBack.drain();
-      const inMs = fleets.some(({ size }) => size > 1) ? RECOVERY_MS.inFleet : RECOVERY_MS.alone;
-      await new Promise((resolve) => setTimeout(resolve, inMs).unref?.());
-    });
-    const writeBack = new WriteBack(this.#journal, connection, (operations, decisions) =>
-      this.#observe(connection, connection.shardOf(operations[0]), operations, decisions),
-    );
-    return { connection, writeBack };
-  }
-
   #disconnect(): Promise<void> {
-    const session = this.#session;
     this.#prefetch.clear();
-    this.#session = undefined;
-    if (session) {
-      let takeUp = (): void => {};
-      const done = new Promise<void>((resolve, reject) => {
-        takeUp = resolve;
-        this.#end(session, () => this.#ending?.done === done).then(resolve, reject);
-      });
-      this.#ending = { session, done, takeUp };
-    }
-    return this.#ending?.done ?? Promise.resolve();
-  }
-
-  /** Waits for the work under way, and tries once more to write back what is owed. */
-  async #sendOwed({ connection, writeBack }: Session, awaitCalls: () => Promise<void>): Promise<void> {
-    await Promise.allSettled(this.#multiCall);
-    await awaitCalls();
-    if (!this.#owesWriteBack) return;
-    await connection.checkNow();
-    await awaitCalls();
-    await writeBack.drain();
-    await Promise.all([...this.#fleets.values()].map((fleet) => fleet.publish()));
-  }
-
-  async #end(session: Session, stillEnding: () => boolean): Promise<void> {
-    await this.#sendOwed(session, () => session.connection.idle());
-    if (!stillEnding()) return;
-    this.#ending = undefined;
-    for (const fleet of this.#fleets.values()) fleet.leave();
-    for (const part of [this.#denyCache, this.#fallback, this.#journal]) part.clear();
-    await session.connection.close();
+    return this.#sessions.end();
   }
 }
