@@ -5,7 +5,7 @@ import { decodeState } from "../algorithms/state-format.js";
 import type { LimitDecision } from "../decision.js";
 import type { Snapshot } from "../stores/contract/driver.js";
 
-/** This is how a reset or a refund made elsewhere gets seen. */
+/** From when the state was asked for. This is how a reset or a refund made elsewhere gets seen. */
 const LIFETIME_MS = 1000;
 
 /** A copy of the state behind a denial. The algorithm runs on it, so a cached denial has true figures for any cost. */
@@ -20,7 +20,7 @@ export class CachedState {
     readonly snapshot: Snapshot,
     private readonly receivedAt: number,
   ) {
-    this.expiresAt = receivedAt + LIFETIME_MS;
+    this.expiresAt = snapshot.sentAt + LIFETIME_MS;
     // The extra 2 ms cover the rounding of the store's clock and of the caller's timer.
     this.doubtMs = receivedAt - snapshot.sentAt + 2;
   }

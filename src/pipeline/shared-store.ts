@@ -168,10 +168,11 @@ export class SharedStore implements Store<SharedCounter> {
   }
 
   /** A store that evicts keys may have dropped only the one that shows a loss. To put the others back would double them. */
-  #onEmptied(pipeline: Pipeline, { server, flushed, ageMs }: Emptied): void {
+  #onEmptied(pipeline: Pipeline, emptied: Emptied): void {
+    const { server, flushed, ageMs } = emptied;
     if (this.#evictions.total > 0 && !flushed) return;
     const withBlocks = !flushed && ageMs < RESTORE_BLOCKS_MS;
-    restore(this.#keys, pipeline, server, flushed ? "nothing" : withBlocks ? "all" : "spending");
+    restore(this.#keys, pipeline, emptied, flushed ? "nothing" : withBlocks ? "all" : "spending");
     if (flushed) return;
     void pipeline.writeBack.drain();
     for (const { replicas } of withBlocks ? this.#fleets.values() : [])

@@ -85,7 +85,7 @@ export class Ledger {
     for (const limit of limits) {
       const { used, remaining, limit: size } = value.limits.find(({ name }) => name === limit.name);
       const held = used > 0 || limit.burst ? used : size - remaining;
-      if (held >= least && held <= most + roundingOf(limit)) continue;
+      if (held >= least && held <= most + roundingOf(limit, this.entries)) continue;
       const expected = least === most ? least : `${least} to ${most}`;
       sim.fail(
         `${held < least ? "units lost" : "units doubled or not given back"} (${key.split("-")[0]})`,

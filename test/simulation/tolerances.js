@@ -41,6 +41,9 @@ export const wasInTrouble = (instance, from, to) =>
 export const mayDegrade = (_sim, { instance, from, to }) =>
   wasInTrouble(instance, from, to) || instance.restorations.some(within(from - TICKS_MS, to));
 
+/** A late reply and then a conflict can use up a check's time, which makes its key count as busy. */
+export const mayBeBusy = ({ instance, from, to }) => instance.wasDisturbed(from, to);
+
 /** `casStore` follows its server's clock from afar. It adds that doubt to waits, and may begin a window that late. */
 export function clockDoubtMs(sim) {
   if (sim.plan.kind !== "casStore") return 0;
@@ -138,7 +141,9 @@ export function localTimeDoubtMs(sim, { instance, from }, key) {
   const replies = instance.messages.filter((one) => one.server === server && one.answeredAt <= from);
   const serverSkewMs = Math.max(...sim.servers.map(({ machine }) => Math.abs(machine.skewMs)));
   const wallMs = Math.abs(instance.skewMs) + steppedMs(instance.steps) + serverSkewMs;
-  const hasHeard = replies.some(({ keys }) => has(keys, key));
+  const hasHeard =
+    replies.some(({ keys }) => has(keys, key)) &&
+    (sim.plan.kind !== "casStore" || replies.some(({ name }) => name === "time"));
   return (
     clockDoubtMs(sim) + steppedMs(sim.serverSteps) + longestRoundTripMs(replies) + (hasHeard ? 0 : wallMs)
   );
@@ -151,6 +156,15 @@ export const ranBy = ({ instance, from, to }) =>
       sentAt >= from && sentAt <= to && ranAt < Infinity ? Math.max(at, ranAt) : at,
     to,
   );
+
+/** A reset must undo its instance's earlier charge. So it counts from when the store ran that, however late. */
+export function takesEffectBy(reset, charge, key) {
+  const first = charge.instance.messages.find(({ name, keys }) => name === "write" && has(keys, key));
+  // A client that resends by itself does so under the same marker.
+  const copies = charge.instance.messages.filter(({ keys }) => `${keys}` === `${first?.keys}`);
+  const lateAt = charge.confirmed ? 0 : (copies.find(({ ranAt }) => ranAt < Infinity)?.ranAt ?? 0);
+  return Math.max(ranBy(reset), lateAt);
+}
 
 // Calls in doubt
 
@@ -250,6 +264,8 @@ export function slackOf(sim, key, entry, writtenBy, entries) {
   if (units === 0 && call.to > from) {
     if (sim.serverSteps.some((step) => step.ms < 0 && step.at <= writtenBy)) slack.above += asked;
     if (lostData(sim, key, from, writtenBy)) slack.below += asked;
+    // Another instance may have seen the key before the refund, and put that back.
+    if (lostData(sim, key, call.to)) slack.above += asked;
   }
 
   // A refund or a reset names a time that was estimated without the store, and misses if that clock has stepped since.
@@ -268,8 +284,17 @@ export function slackOf(sim, key, entry, writtenBy, entries) {
 export const mayCrossAgain = (entries) =>
   entries.some(({ call, units }) => units === 0 && !call.confirmed && call.to > call.from);
 
-/** A bucket refunds a charge less its refill, and what is left of a unit reads as a whole one. */
-export const roundingOf = ({ algorithm }) => (algorithm === "token-bucket" ? 1 : 0);
+/**
+ * A bucket refunds a charge less its refill, and what is left of a unit reads as a whole one. That holds in the store,
+ * and on each instance that refunds without it and writes back whole units.
+ */
+export function roundingOf({ algorithm }, entries) {
+  if (algorithm !== "token-bucket") return 0;
+  const refunds = entries.filter(
+    ({ call, units }) => units < 0 && wasInTrouble(call.instance, call.from, call.to),
+  );
+  return 1 + new Set(refunds.map(({ call }) => call.instance)).size;
+}
 
 /**
  * A budget stays charged if its instance ends, or if the call that took it or gave it back is in doubt. Another

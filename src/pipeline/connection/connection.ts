@@ -111,7 +111,7 @@ export class Connection {
 
   /** Whether the shard has told its time. Until then, no time that was estimated here may be sent to it. */
   knowsTime(shard: Shard): boolean {
-    return this.#clocks.has(shard);
+    return this.#clocks.get(shard)?.isKnown === true;
   }
 
   askTime(shard: Shard): Promise<unknown> {

@@ -18,6 +18,8 @@ export interface Emptied {
   readonly flushed: boolean;
   /** How long ago the first instance noticed it. */
   readonly ageMs: number;
+  /** The server's clock less `performance.now()` before the loss. The clock may have been set since, or be another machine's. */
+  readonly earlierOffsetMs: number;
 }
 
 export type OnEmptied = (emptied: Emptied) => void;
@@ -37,6 +39,8 @@ interface Life {
   generation: number | undefined;
   /** By the store's clock. */
   renewedAt: number;
+  /** The server's clock less `performance.now()`, as of when it became suspect. */
+  offsetMs: number;
   drops: number | undefined;
   checking: Promise<void> | undefined;
 }
@@ -59,7 +63,14 @@ export class Continuity {
     const byServer = new Map<string, Life>();
     for (const shard of this.connection.shards) {
       const [{ server }, known] = [shard, this.#lives.get(shard)];
-      const fresh = { shard, generation: undefined, renewedAt: 0, drops: shard.drops, checking: undefined };
+      const fresh = {
+        shard,
+        generation: undefined,
+        renewedAt: 0,
+        offsetMs: 0,
+        drops: shard.drops,
+        checking: undefined,
+      };
       const life = byServer.get(server) ?? (known?.shard === shard ? known : fresh);
       byServer.set(server, life);
       this.#lives.set(shard, life);
@@ -70,7 +81,9 @@ export class Continuity {
 
   suspect(shard: Shard): void {
     const life = this.#lives.get(shard);
-    if (life?.generation !== undefined) this.#suspects.set(life, (this.#suspects.get(life) ?? 0) + 1);
+    if (life?.generation === undefined) return;
+    if (!this.#suspects.has(life)) life.offsetMs = this.connection.clockOffsetMs(shard);
+    this.#suspects.set(life, (this.#suspects.get(life) ?? 0) + 1);
   }
 
   noteDrops(shard: Shard): void {
@@ -118,7 +131,8 @@ export class Continuity {
     const isSure = shard.drops !== undefined || life.renewedAt - renewedAt < 2 * RENEW_AFTER_MS;
     if (wasLive && isSure) void this.connection.request(shard, [onMarker(Kind.Pause, KEPT_MS)]);
     const ageMs = life.renewedAt - (life.generation ?? 0) / GENERATIONS_A_MS;
-    this.onEmptied({ server: shard.server, flushed: wasLive || answer[0].reason === "blocked", ageMs });
+    const flushed = wasLive || answer[0].reason === "blocked";
+    this.onEmptied({ server: shard.server, flushed, ageMs, earlierOffsetMs: life.offsetMs });
   }
 }
 

@@ -13,7 +13,7 @@ import type { OnOutcome } from "../connection/shard-call.js";
 import type { KeyRecord, SharedLocalState, SharedOperation } from "../key-record.js";
 import type { KeyRecords } from "../key-records.js";
 import { correctionsOf, localReceiptOf } from "./corrections.js";
-import { Edit, type Item, type JournalEvent, type Moment, nextJournal } from "./journal.js";
+import { Edit, type Item, type Journal, type JournalEvent, type Moment, nextJournal } from "./journal.js";
 import { addSpending, issueLocalReceipt, refundSpending, takeSpending } from "./owed-spending.js";
 
 /** The most edits that are written back in one call. */
@@ -60,6 +60,15 @@ export function mustWait(
   const needsOrder =
     kind === Kind.Reset || kind === Kind.Grant || (receipt !== undefined && isLocal(receipt));
   return needsOrder && isBehind;
+}
+
+/** A block that was sent as it was asked for takes its time from the store. One that is owed must wait to learn that time. */
+function holdsBackWriting({ doubts, items }: Journal): boolean {
+  if (doubts > 0 || items.some(isWriting)) return true;
+  return (
+    items.some(({ state }) => state === "sent") &&
+    items.some((item) => isOwed(item) && changesBlock(item.edit.kind))
+  );
 }
 
 /** Keeps what is owed to the store in the keys' records: spending in their local states, and edits in their journals. */
@@ -156,7 +165,7 @@ export class Ledger {
 
   /** The edits to write back for the key now, in one call. They are noted as being written. */
   take(record: KeyRecord): Edit[] {
-    if (record.journal?.doubts || record.journal?.items.some(isWriting)) return [];
+    if (record.journal && holdsBackWriting(record.journal)) return [];
     this.#fileSpending(record);
     const owed = (): Edit[] => (record.journal?.items ?? []).filter(isOwed).map(({ edit }) => edit);
     const lapsed = owed().filter(hasLapsed);

@@ -4,6 +4,8 @@ const SYNC_INTERVAL_MS = 4000;
 /** It stops reading the server's clock once it has not been asked for this long. */
 const IDLE_MS = 1200;
 const POLL_MS = 4;
+/** A reading that has taken this long may have been lost, so later callers ask for their own. */
+const SHARED_MS = 1000;
 /** How far the two clocks may drift apart in a millisecond. Memcached's ticks come about 0.1% late. */
 const DRIFT = 0.002;
 /** Covers what the earliest time can lose between two syncs. */
@@ -21,6 +23,7 @@ export class StoreClock {
   /** The last time that the clock skipped a tick, and where it stood before. */
   #skip = { at: -Infinity, low: 0 };
   #sampling: Promise<void> | undefined;
+  #samplingSince = 0;
   #timer: ReturnType<typeof setTimeout> | undefined;
   #askedAt = performance.now();
   #idle = false;
@@ -58,6 +61,7 @@ export class StoreClock {
 
   /** Reads the server's clock, and keeps doing so in the background for as long as it is in use. */
   sample(): Promise<void> {
+    if (performance.now() - this.#samplingSince > SHARED_MS) this.abandon();
     this.#sampling ??= this.#sample();
     return this.#sampling;
   }
@@ -74,6 +78,7 @@ export class StoreClock {
 
   async #sample(): Promise<void> {
     const sentAt = performance.now();
+    this.#samplingSince = sentAt;
     let nextInMs = SYNC_INTERVAL_MS;
     try {
       const time = await this.read();

@@ -21,6 +21,7 @@ import {
   noteConflict,
   type SentWrite,
   type Transaction,
+  takeWaiting,
 } from "./transaction.js";
 import { WriteIds } from "./write-ids.js";
 
@@ -65,7 +66,10 @@ export class OptimisticShard implements Shard {
     // It may be waiting for a reply that was lost.
     if (transaction?.calls[0]?.call.withdrawn && this.#running.has(transaction)) {
       this.#detach(transaction);
-      transaction = undefined;
+      // That read would not show what this call is about to write.
+      for (const { call } of transaction.writing ? [] : takeWaiting(transaction)) this.submit(call);
+      this.submit(call);
+      return;
     }
     const alone = !transaction && keys.some(this.#goesAlone);
     transaction ??= (alone ? undefined : this.#filling) ?? this.#begin();

@@ -70,3 +70,10 @@ export function dropWithdrawn({ calls }: Transaction): KeyedCall[] {
   for (const { call } of all.filter(isWithdrawn)) call.reject(WITHDRAWN);
   return calls;
 }
+
+/** Takes out the calls whose callers still wait, so that they can be sent anew. */
+export function takeWaiting({ calls }: Transaction): KeyedCall[] {
+  const all = calls.splice(0);
+  for (const keyed of all) if (isWithdrawn(keyed)) calls.push(keyed);
+  return all.filter((keyed) => !isWithdrawn(keyed));
+}

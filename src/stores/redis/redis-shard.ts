@@ -184,7 +184,7 @@ export class RedisShard implements Shard {
     this.#retire(batch);
   }
 
-  /** Sends each batch that is in doubt again. Its marker has its reply if it ran, and its deadline stops it if not. */
+  /** Sends each batch that is in doubt again. Its marker has its reply if it ran. If not, it is stopped for good. */
   inquire(): void {
     for (const request of [...this.#open]) {
       const { batch } = request;

@@ -72,20 +72,21 @@ export class ScriptCaller {
     };
   }
 
-  /** Resolves to the reply, or to `undefined` if the batch has missed its deadline and never will run. */
+  /** Resolves to the reply, or to `undefined` if the batch has not run and never will. */
   async send(request: Request): Promise<Buffer | undefined> {
     const { batch, input, marker, sentAt } = request;
     const keys = marker ? [...batch.keys, marker.key] : batch.keys;
     const args = !marker ? [input] : [input, marker.id];
-    if (marker && (request.again || request.readsMarker)) args.push("again");
+    if (marker && (request.again || request.readsMarker)) args.push(request.again ? "stop" : "look");
+    const drops = this.connection.drops();
     let reply: Buffer;
     try {
       reply = await this.#run(batch.script, keys, args);
     } catch (error) {
       reply = await this.#runAgain(error, batch.script, keys, args);
     }
-    // One that has been asked about may yet come once more, and must then still find its marker.
-    if (marker && !request.again) this.#markers.release(marker);
+    // If it has been asked about, or its client has resent it, another copy may yet come and must find its marker.
+    if (marker && !request.again && drops === this.connection.drops()) this.#markers.release(marker);
     this.#learnTime(reply, sentAt);
     return reply.length > CLOCK_BYTES ? reply : undefined;
   }

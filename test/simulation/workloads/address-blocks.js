@@ -2,7 +2,7 @@
 import { Readable } from "node:stream";
 import { clock } from "../clock.js";
 import { chance, pick } from "../random.js";
-import { lostData, wasInTrouble } from "../tolerances.js";
+import { lostData, mayBeBusy, wasInTrouble } from "../tolerances.js";
 import { statusOf } from "./bans.js";
 
 const TOKEN = "a-token-for-the-simulation";
@@ -79,8 +79,7 @@ export function addressBlocks(sim) {
         const settled = call.from >= endedAt && !edit?.instance.abandoned;
         if (edit && (lostData(sim, undefined) || !(settled || hasHeard(call, edit, requests)))) continue;
         sim.count("requests after an address's edits");
-        // A late reply and then a conflict can use up a check's time, which makes the key count as busy.
-        const isBusy = call.value === 503 && call.instance.wasDisturbed(call.from, call.to);
+        const isBusy = call.value === 503 && mayBeBusy(call);
         if ((isBusy ? 200 : call.value) !== (edit?.blocks ? 429 : 200))
           sim.fail(
             "an address block is not followed",

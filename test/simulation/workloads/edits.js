@@ -2,7 +2,7 @@
 import { sleep } from "../clock.js";
 import { lastingLimits } from "../ledger.js";
 import { between, pick, sample } from "../random.js";
-import { localTimeDoubtMs, lostData, mayForgetBlock, mayRestoreBlock, ranBy } from "../tolerances.js";
+import { localTimeDoubtMs, lostData, mayForgetBlock, mayRestoreBlock, takesEffectBy } from "../tolerances.js";
 
 /** A key that is being denied may take a second to show another instance's edit. */
 const DENY_CACHE_MS = 1050;
@@ -31,15 +31,16 @@ export function edits(sim) {
     state.blocked = chosen.blocks;
     const call = await sim.ask(instance, app, chosen.verb, state.key, ...chosen.args);
     if (asked === state.asked) state.last = call;
+    if (chosen !== SHORT_PAUSE && chosen.blocks) state.blocker = call;
     state.unwritten ||= call.value !== true;
     state.ended++;
   }
 
-  function compare({ key, blocked, last }, { value, instance, from }) {
+  function compare({ key, blocked, last, blocker = last }, { value, instance, from }) {
     sim.count("checks of a key after its edits");
     if (
       value.limits.some(({ reason }) => (reason === "blocked") !== blocked) &&
-      !(last && (blocked ? mayForgetBlock(sim, key, last, from) : mayRestoreBlock(sim)))
+      !(last && (blocked ? mayForgetBlock(sim, key, blocker, from) : mayRestoreBlock(sim)))
     )
       sim.fail(
         "edits out of order",
@@ -80,8 +81,9 @@ export function lateEdits(sim) {
 
   async function round() {
     const key = `late-${rounds++}-key`;
+    let check;
     const first = await sim.using(pick(sim.running), async (instance) => {
-      await sim.ask(instance, app, "check", key);
+      check = await sim.ask(instance, app, "check", key);
       await sleep(between(0, 500));
       return sim.ask(instance, app, pick(["reset", "unblock"]), key);
     });
@@ -89,7 +91,7 @@ export function lateEdits(sim) {
     const later = [await sim.anywhere(app, "spend", key, 30), await sim.anywhere(app, "block", key, "1h")];
     sim.audit(async (auditor) => {
       const doubtMs = [first, ...later].reduce((ms, call) => ms + localTimeDoubtMs(sim, call, key), 0);
-      if (ranBy(first) + doubtMs >= later[0].from) return;
+      if (takesEffectBy(first, check, key) + doubtMs >= later[0].from) return;
       if (lostData(sim, key) || later.some(({ instance }) => instance.abandoned)) return;
       if (first.value === false) sim.count("edits that were written back late");
       const { reason } = (await sim.ask(auditor, app, "peek", key)).value;

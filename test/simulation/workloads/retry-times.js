@@ -2,7 +2,7 @@
 import { clock, sleep } from "../clock.js";
 import { between, chance, pick } from "../random.js";
 import { optionsOf } from "../spans.js";
-import { clockDoubtMs, lostData, readClockLate, serverClockStepped } from "../tolerances.js";
+import { clockDoubtMs, lostData, mayBeBusy, readClockLate, serverClockStepped } from "../tolerances.js";
 
 const ALGORITHMS = [
   "sliding-window",
@@ -18,7 +18,7 @@ const DAY_MS = 86_400_000;
 
 /** Whether the store alone decided these calls, with its data and its clock intact. */
 const isClean = (sim, key, calls) =>
-  calls.every(({ confirmed }) => confirmed) &&
+  calls.every((call) => call.confirmed && !(call.value.reason === "unavailable" && mayBeBusy(call))) &&
   !lostData(sim, key) &&
   !serverClockStepped(sim, calls[0].from, calls.at(-1).to);
 
