@@ -61,6 +61,8 @@ const WORKLOADS = [
     settings: { inFlight, keyCount: 1000, processes: 4 },
     runMs: 500,
     generations: 1,
+    // Four processes share two cores with Postgres, so V8 takes this long to compile their code.
+    warmUpRounds: 24,
   })),
   { title: "Service, gRPC", suite: "grpc", allFields: true, runMs: 500, warmUpRounds: 3 },
 ];

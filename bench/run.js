@@ -30,6 +30,8 @@ const SUITES = [
   "outage",
   "tools",
   "wide",
+  "features",
+  "calls",
   "client",
 ];
 // Ending by `exit` also ends the servers that it has started.

@@ -4,7 +4,7 @@ import { requireInstalled } from "../../test/support/programs.js";
 import { startProcess } from "../../test/support/server-process.js";
 import { timesFastest } from "../support/compare.js";
 import { LIMIT } from "../support/limiters.js";
-import { startProxy } from "../support/proxy.js";
+import { startService } from "../support/start-service.js";
 import { wrkOn } from "../support/wrk.js";
 
 const BY_FIELD = "headgate by body:user.email";
@@ -31,7 +31,7 @@ async function start() {
 
 export async function prepare(name, { upstream }) {
   const by = name === BY_HEADER ? "header:x-api-key" : "body:user.email";
-  const { port } = await startProxy({ by, limits: `${LIMIT}/minute` }, upstream);
+  const { port } = await startService({ by, limits: `${LIMIT}/minute` }, upstream);
   const bytes = SIZES[name];
   if (bytes) {
     const request = {

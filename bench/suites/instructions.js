@@ -83,6 +83,7 @@ const LONE = { inFlight: 1, keyCount: 64, calls: 256 };
 const UNREACHED = { seconds: 60, keyCount: 10_000, fills: 1, revisitMs: 610 };
 const CASES = [
   ["three limits", { limits: 3 }],
+  ["a monthly quota", { per: "month" }],
   ["new keys", { keyCount: 10_000 }],
   ["keys' second checks", { keyCount: 5000, fills: 1 }],
   ["peek", { method: "peek" }],

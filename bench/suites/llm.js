@@ -5,7 +5,7 @@ import { connect } from "node:net";
 import { fileURLToPath } from "node:url";
 import { startProcess } from "../../test/support/server-process.js";
 import { median, timesFastest } from "../support/compare.js";
-import { startProxy } from "../support/proxy.js";
+import { startService } from "../support/start-service.js";
 
 const PLAIN = "the plain proxy";
 const READING = "reading the usage";
@@ -55,7 +55,7 @@ const inParallel = (count, work) => Promise.all(Array.from({ length: count }, wo
 
 export async function prepare(name, { upstream, measure }) {
   const limits = { limit: 1e12, per: "1m" };
-  const { port, pid } = await startProxy(
+  const { port, pid } = await startService(
     { limits, costFrom: name === PLAIN ? undefined : "llm:total" },
     upstream,
   );

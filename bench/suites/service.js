@@ -73,7 +73,7 @@ async function headgate(name, path, { url, upstream, command = COMMAND }) {
 }
 
 /** One worker. `limit` is what goes before the answer; `return` would skip it, and `empty_gif` does not. */
-function nginx(path, limit, upstream) {
+export function nginx(path, limit, upstream) {
   const content = upstream
     ? 'proxy_http_version 1.1; proxy_set_header Connection ""; proxy_pass http://api;'
     : "empty_gif;";

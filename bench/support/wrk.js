@@ -4,9 +4,13 @@ import { text } from "node:stream/consumers";
 import { temporaryFolder } from "../../test/support/server-process.js";
 import { RUN_MS } from "./load.js";
 
+let folder;
+let scripts = 0;
+
 /** Returns a function that has wrk send these requests in turn over 64 connections, and gives the requests a second. */
 export function wrkOn(port, requests, expectsDenials = false) {
-  const script = temporaryFolder((remove) => process.once("exit", remove))("load.lua");
+  folder ??= temporaryFolder((remove) => process.once("exit", remove));
+  const script = folder(`load-${++scripts}.lua`);
   writeFileSync(
     script,
     `local all, at = {${requests.map((request) => JSON.stringify(request)).join(",")}}, 0

@@ -12,6 +12,9 @@ local Calendar = {}
 local END = "first"
 local BEFORE_BRIDGE = "second"
 
+-- The place in `rate.bounds` at which the deadline's period ends.
+local PRESENT_END = 3
+
 local SPARE_MS = 3 * 3600000
 
 -- The start and the end of the period that holds `time`. Beyond the bounds, it is taken to begin at `time`.
@@ -55,6 +58,11 @@ end
 
 function Calendar.spend(state, rate, now, cost, used)
   local time = now > state.stamp and now or state.stamp
+  -- Most keys' periods end with the present one, and have no bridge. Seeing that here saves a check 5,000 instructions.
+  if time < state[END] and used ~= 0 and state[END] == rate.bounds[PRESENT_END] then
+    state.spent, state.stamp = used + cost, time
+    return state[END]
+  end
   if now >= state[END] or used == 0 then
     local starts_at, ends_at = period_at(rate, time)
     if now >= state[END] then Usage.begin_period(state, starts_at, used) end

@@ -63,7 +63,11 @@ export function cookieValues<Request>(framework: Framework<Request>, request: Re
   const wanted = spellName(name);
   for (const pair of framework.header(request, "cookie")?.split(";") ?? []) {
     const equalsAt = pair.indexOf("=");
-    if (equalsAt >= name.length && spellName(percentDecode(pair.slice(0, equalsAt))) === wanted)
+    if (equalsAt < name.length) continue;
+    const written = pair.slice(0, equalsAt).trim();
+    // Spelling every name took a third of the time of a request with 80 cookies.
+    const mayMatch = written.length === wanted.length || written.includes("%");
+    if (mayMatch && spellName(percentDecode(written)) === wanted)
       values.push(spellCookie(pair.slice(equalsAt + 1)));
   }
   return values;
