@@ -2,29 +2,30 @@ import { Kind, type Operation } from "../algorithms/operation.js";
 import { ownCopy } from "../own-copy.js";
 import type { KeyName } from "../stores/contract/driver.js";
 import type { FleetAccess, Replica } from "../stores/contract/fleet.js";
-import {
-  type BlockCause,
-  type Listed,
-  MAX_BLOCKS,
-  nameOf,
-  StoredList,
-  weightiestFirst,
-} from "./stored-list.js";
+import { type BlockCause, type Listed, nameOf } from "./list-format.js";
+import { isLifting, MAX_BLOCKS, StoredList, weightiestFirst } from "./stored-list.js";
 
-export interface ListedBlock {
-  /** The counter's. */
-  readonly id: string;
-  readonly key: string;
-  readonly cause: BlockCause;
-  /** By `performance.now()`. */
-  readonly until: number;
-}
+/** Its end is by `performance.now()`. */
+export type ListedBlock = Omit<Listed, "askedAt">;
 
 /** After the list has changed, a block on it may still be on its way to its key for this long. */
 const SETTLED_MS = 2000;
 
 /** A block that ends this near to the listed one is that one, as another instance has put it back. */
 const SAME_MS = 100;
+
+/** The same on a clock that is so far ahead. A lifting stays one. */
+const shifted = (change: Listed, byMs: number): Listed => ({
+  ...change,
+  until: change.until && change.until + byMs,
+  askedAt: change.askedAt + byMs,
+});
+
+const inWholeMs = (change: Listed): Listed => ({
+  ...change,
+  until: Math.ceil(change.until),
+  askedAt: Math.floor(change.askedAt),
+});
 
 const byFleet = new WeakMap<FleetAccess, BlockList>();
 
@@ -62,44 +63,34 @@ export class BlockList implements Replica {
 
   /** The blocks that are running. */
   list(): ListedBlock[] {
+    return [...this.#published(), ...this.#own.values()].filter(({ until }) => until > performance.now());
+  }
+
+  /** The stored blocks that this instance has not changed since, with their times by `performance.now()`. */
+  #published(): Listed[] {
     const { blocks, offsetMs } = this.#stored;
-    const stored = [...blocks].flatMap(([name, [id, key, until, cause]]) =>
-      this.#own.has(name) ? [] : { id, key, cause, until: until - offsetMs },
-    );
-    const own = [...this.#own.values()].map(([id, key, until, cause]) => ({ id, key, cause, until }));
-    return [...stored, ...own].filter(({ until }) => until > performance.now());
+    return [...blocks].flatMap(([name, block]) => (this.#own.has(name) ? [] : shifted(block, -offsetMs)));
   }
 
   /** Call it with each block, unblock and reset that is asked for here. */
   note({ kind, counter, key, amount }: Operation, cause: BlockCause): void {
-    const now = performance.now();
-    const change: Listed = [
-      counter.id,
-      ownCopy(key),
-      kind === Kind.Block && amount > 0 ? now + amount : 0,
-      cause,
-      now,
-    ];
+    const askedAt = performance.now();
+    const until = kind === Kind.Block && amount > 0 ? askedAt + amount : 0;
+    const change = { id: counter.id, key: ownCopy(key), until, cause, askedAt };
     this.#follows.set(change, this.#stored.newestAt);
     this.#change(change);
   }
 
   /** Another instance may have lifted the block before it was listed. */
   noteUnblocked({ counter: { id }, key }: KeyName): void {
-    const block = this.#stored.blocks.get(`${id}:${key}`);
-    if (
-      block &&
-      performance.now() - (this.#heardAt.get(block) ?? 0) > SETTLED_MS &&
-      !this.#own.has(nameOf(block))
-    )
-      this.#change([id, key, 0, block[3], performance.now()]);
+    const name = nameOf({ id, key });
+    const block = this.#stored.blocks.get(name);
+    if (block && performance.now() - (this.#heardAt.get(block) ?? 0) > SETTLED_MS && !this.#own.has(name))
+      this.#change({ ...block, until: 0, askedAt: performance.now() });
   }
 
   restore(): void {
-    const { blocks, offsetMs } = this.#stored;
-    for (const [name, [id, key, until, cause, askedAt = 0]] of blocks)
-      if (!this.#own.has(name) && until - offsetMs > performance.now())
-        this.#change([id, key, until - offsetMs, cause, askedAt - offsetMs]);
+    for (const block of this.#published()) if (block.until > performance.now()) this.#change(block);
   }
 
   /** One that is under way may have read the list before this call, and may not have the latest changes. */
@@ -115,31 +106,21 @@ export class BlockList implements Replica {
     const answered = await stored.exchange(() => {
       this.#dropOutdated();
       // A block is listed once it is in the store, or else instances would take it for one that has been lifted.
-      taken = [...this.#own.values()].filter(([id, key]) => !this.fleet.owes({ counter: { id }, key }));
-      const { blocks, offsetMs } = stored;
-      return (
-        taken
-          .map(
-            ([id, key, until, cause, askedAt = 0]): Listed => [
-              id,
-              key,
-              until && Math.ceil(until + offsetMs),
-              cause,
-              Math.floor(askedAt + offsetMs),
-            ],
-          )
-          // An address's block may still be on its way from another instance, so its lifting is listed in any case.
-          .filter(
-            (change) =>
-              (change[3] === "address" && change[2] === 0) ||
-              Math.abs(change[2] - (blocks.get(nameOf(change))?.[2] ?? 0)) > SAME_MS,
-          )
-      );
+      taken = [...this.#own.values()].filter(({ id, key }) => !this.fleet.owes({ counter: { id }, key }));
+      return taken
+        .map((own) => inWholeMs(shifted(own, stored.offsetMs)))
+        .filter((change) => this.#isNews(change));
     });
     if (answered)
       for (const change of taken)
         if (this.#own.get(nameOf(change)) === change) this.#own.delete(nameOf(change));
     return answered;
+  }
+
+  /** An address's block may still be on its way from another instance, so its lifting is listed in any case. */
+  #isNews(change: Listed): boolean {
+    if (change.cause === "address" && isLifting(change)) return true;
+    return Math.abs(change.until - (this.#stored.blocks.get(nameOf(change))?.until ?? 0)) > SAME_MS;
   }
 
   /** A change that is published late does not undo one that was asked for after it. */
@@ -148,14 +129,14 @@ export class BlockList implements Replica {
     const laterThan = this.#stored.laterChanges();
     for (const [name, own] of this.#own) {
       const later = laterThan(own);
-      if (!later || (later[4] ?? 0) <= (this.#follows.get(own) ?? 0)) continue;
+      if (!later || later.askedAt <= (this.#follows.get(own) ?? 0)) continue;
       this.#own.delete(name);
       this.#hear(later);
     }
   }
 
   #hear(change: Listed): void {
-    const [id, key, until, cause] = change;
+    const { id, key, until, cause } = change;
     this.#heardAt.set(change, performance.now());
     if (cause === "address") this.addressVersion++;
     else if (!this.#own.has(nameOf(change)))
@@ -163,7 +144,7 @@ export class BlockList implements Replica {
   }
 
   #change(change: Listed): void {
-    const [, , until, cause] = change;
+    const { until, cause } = change;
     const name = nameOf(change);
     // A flood of resets must not push out the lifting of a known block.
     const isKnown = (): boolean => this.#own.has(name) || this.#stored.blocks.has(name);
@@ -177,8 +158,8 @@ export class BlockList implements Replica {
   /** Keeps the blocks that last longest, and the latest liftings. */
   #trim(): void {
     const all = [...this.#own.values()];
-    const blocks = all.filter(([, , until]) => until > 0).sort(weightiestFirst);
-    const liftings = all.filter(([, , until]) => until === 0).reverse();
+    const blocks = all.filter(({ until }) => until > 0).sort(weightiestFirst);
+    const liftings = all.filter(isLifting).reverse();
     for (const change of [...blocks.slice(MAX_BLOCKS), ...liftings.slice(MAX_BLOCKS)])
       this.#own.delete(nameOf(change));
   }

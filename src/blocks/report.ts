@@ -1,5 +1,5 @@
 import type { MonitoredLimiter } from "../engine/observer.js";
-import type { BlockCause } from "./stored-list.js";
+import type { BlockCause } from "./list-format.js";
 
 /** A client that is refused just now. To lift the block, give `key`, `by` and `rule` to `unblock`. */
 export interface BlockStatus {

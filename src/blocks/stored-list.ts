@@ -1,26 +1,19 @@
-import { bytesOf } from "../bytes.js";
 import type { KeyName, StoredRecord } from "../stores/contract/driver.js";
 import { type FleetAccess, updateRecord } from "../stores/contract/fleet.js";
+import {
+  byName,
+  encodeList,
+  encodeLog,
+  type Listed,
+  type Log,
+  nameOf,
+  parseList,
+  parseLog,
+} from "./list-format.js";
 
 // The fleet's block list is two records: the list as it once stood, and a short log of the changes since. Instances
 // write to the log, and read it at each heartbeat, so their traffic follows the changes and not the list. Now and then
 // one of them folds the log into the list. Only an instance that has missed some of the log reads the list.
-
-/** What asked for a block. `address` is a block of an address or a range under a whole policy. */
-export type BlockCause = "ban" | "code" | "admin" | "address";
-
-/** Its times are on the store's clock. In a change, an `until` of 0 lifts the block. The first format has no `askedAt`. */
-export type Listed = [id: string, key: string, until: number, cause: BlockCause, askedAt?: number];
-
-interface Log {
-  /** Tells it from an earlier log that has expired or been lost. 0 if there is none. */
-  readonly id: number;
-  /** How many changes it has ever had. */
-  readonly version: number;
-  /** It must outlast every block that one of its changes could lift. */
-  readonly keptUntil: number;
-  readonly changes: [at: number, ...Listed][];
-}
 
 /** If there are more, addresses and then those that last longest are kept, so that a storm of bans pushes out neither. */
 export const MAX_BLOCKS = 2000;
@@ -29,43 +22,13 @@ const MAX_BYTES = 262_144;
 const FOLD_AT_BYTES = 512;
 const KEPT_MS = 4000;
 const MAX_ATTEMPTS = 8;
-const CAUSES: unknown[] = ["ban", "code", "admin", "address"];
-const NO_LOG: Log = { id: 0, version: 0, keptUntil: 0, changes: [] };
 
-export const nameOf = ([id, key]: Listed): string => `${id}:${key}`;
 export const weightiestFirst = (a: Listed, b: Listed): number =>
-  Number(b[3] === "address") - Number(a[3] === "address") || b[2] - a[2];
-
-const isListed = (one: unknown): one is Listed =>
-  Array.isArray(one) &&
-  /^string,string,number,string(,number)?$/.test(one.map((part) => typeof part).join()) &&
-  CAUSES.includes(one[3]);
-const encode = (value: unknown): Buffer => bytesOf(JSON.stringify(value));
-const decode = ({ value }: StoredRecord) => JSON.parse(new TextDecoder().decode(value));
-
-function parseList(record: StoredRecord): Map<string, Listed> {
-  try {
-    return new Map((decode(record) as unknown[]).filter(isListed).map((one) => [nameOf(one), one]));
-  } catch {
-    return new Map();
-  }
-}
-
-function parseLog(record: StoredRecord): Log {
-  if (!record.value) return NO_LOG;
-  try {
-    const log: Log = decode(record);
-    const isValid =
-      [log.id, log.version, log.keptUntil].every(Number.isFinite) &&
-      log.changes.every(([, ...one]) => isListed(one));
-    return isValid ? log : NO_LOG;
-  } catch {
-    return NO_LOG;
-  }
-}
+  Number(b.cause === "address") - Number(a.cause === "address") || b.until - a.until;
+export const isLifting = ({ until }: Listed): boolean => until === 0;
 
 function applyTo(blocks: Map<string, Listed>, change: Listed): void {
-  if (change[2] > 0) blocks.set(nameOf(change), change);
+  if (change.until > 0) blocks.set(nameOf(change), change);
   else blocks.delete(nameOf(change));
 }
 
@@ -100,12 +63,12 @@ export class StoredList {
       const { storeNow } = record;
       const log = this.#seen as Log;
       const changes = this.#fitting(
-        ownChanges().sort((a, b) => Number(b[2] === 0) - Number(a[2] === 0) || weightiestFirst(a, b)),
+        ownChanges().sort((a, b) => Number(isLifting(b)) - Number(isLifting(a)) || weightiestFirst(a, b)),
       );
       if (changes.length === 0) {
         // About two instances of the fleet try it at once.
         const isDue =
-          (record.value?.length ?? 0) > FOLD_AT_BYTES && log.changes[0][0] < storeNow - 2 * KEPT_MS;
+          (record.value?.length ?? 0) > FOLD_AT_BYTES && log.changes[0].loggedAt < storeNow - 2 * KEPT_MS;
         if (isDue && Math.random() * this.fleet.size < 2) void this.#fold(storeNow - KEPT_MS);
         return true;
       }
@@ -113,12 +76,12 @@ export class StoredList {
         id: log.id || Math.floor(Math.random() * 2 ** 32) + 1,
         version: log.version + changes.length,
         keptUntil: [...this.blocks.values(), ...changes].reduce(
-          (last, one) => Math.max(last, one[2]),
+          (last, one) => Math.max(last, one.until),
           log.keptUntil,
         ),
-        changes: [...log.changes, ...changes.map((one): Log["changes"][0] => [Math.floor(storeNow), ...one])],
+        changes: [...log.changes, ...changes.map((one) => ({ ...one, loggedAt: Math.floor(storeNow) }))],
       };
-      const value = encode(next);
+      const value = encodeLog(next);
       if (value.length > this.#maxBytes && log.changes.length > 0) await this.#fold(Infinity);
       else {
         const written = await this.fleet.records.put(
@@ -139,13 +102,13 @@ export class StoredList {
 
   /** Gives the known change that was surely asked for after one of this instance's own, which must then not be written. */
   laterChanges(): (own: Listed) => Listed | undefined {
-    const logged = new Map(this.#seen?.changes.map(([, ...change]) => [nameOf(change), change]));
+    const logged = byName(this.#seen?.changes ?? []);
     const storeNow = performance.now() + this.offsetMs + this.#doubtMs;
     return (own) => {
       const latest = logged.get(nameOf(own)) ?? this.blocks.get(nameOf(own));
-      const askedAt = latest?.[4] ?? 0;
+      const askedAt = latest?.askedAt ?? 0;
       // A time that has yet to come is from before a step of the store's clock.
-      return askedAt > (own[4] ?? 0) + this.offsetMs + this.#doubtMs && askedAt <= storeNow
+      return askedAt > own.askedAt + this.offsetMs + this.#doubtMs && askedAt <= storeNow
         ? latest
         : undefined;
     };
@@ -153,7 +116,7 @@ export class StoredList {
 
   #see(log: Log): void {
     this.#seen = log;
-    for (const change of log.changes) this.newestAt = Math.max(this.newestAt, change[5] ?? 0);
+    for (const change of log.changes) this.newestAt = Math.max(this.newestAt, change.askedAt);
   }
 
   get #maxBytes(): number {
@@ -164,15 +127,13 @@ export class StoredList {
   #fitting(sorted: Listed[]): Listed[] {
     let bytes = 100;
     return sorted.slice(0, MAX_BLOCKS).filter((one) => {
-      bytes += encode(one).length + 15;
+      bytes += encodeList([one]).length + 13;
       return bytes <= this.#maxBytes;
     });
   }
 
   #weightiest(blocks: Map<string, Listed>, storeNow: number): Listed[] {
-    return this.#fitting(
-      [...blocks.values()].filter(([, , until]) => until > storeNow).sort(weightiestFirst),
-    );
+    return this.#fitting([...blocks.values()].filter(({ until }) => until > storeNow).sort(weightiestFirst));
   }
 
   /** Resolves to the log's record, or to `undefined` if the store does not answer. */
@@ -186,7 +147,7 @@ export class StoredList {
     if (!record) return undefined;
     const log = parseLog(record);
     const folded = log.version - log.changes.length;
-    const changes = log.changes.map(([, ...change]) => change);
+    const { changes } = log;
     this.offsetMs = record.storeNow - performance.now();
     this.#doubtMs = performance.now() - sentAt + 1;
     if (
@@ -209,19 +170,18 @@ export class StoredList {
     }
     this.#see(log);
     if (this.blocks.size > 2 * MAX_BLOCKS)
-      this.blocks = new Map(this.#weightiest(this.blocks, record.storeNow).map((one) => [nameOf(one), one]));
+      this.blocks = byName(this.#weightiest(this.blocks, record.storeNow));
     return record;
   }
 
   #replace(blocks: Map<string, Listed>): void {
     const earlier = this.blocks;
     this.blocks = blocks;
-    for (const [name, block] of blocks) if (earlier.get(name)?.[2] !== block[2]) this.onChange(block);
+    for (const [name, block] of blocks) if (earlier.get(name)?.until !== block.until) this.onChange(block);
     // Only a list that is far from full shows that a block was lifted, and not pushed out.
     const twice = [...blocks.values(), ...blocks.values()];
     if (this.#fitting(twice).length < twice.length) return;
-    for (const [name, [id, key, , cause]] of earlier)
-      if (!blocks.has(name)) this.onChange([id, key, 0, cause]);
+    for (const [name, block] of earlier) if (!blocks.has(name)) this.onChange({ ...block, until: 0 });
   }
 
   /** The list is read first. If it is unchanged when it is put back, no later log has been folded into it. */
@@ -233,15 +193,17 @@ export class StoredList {
     const record = list && (await records.get(this.#log));
     if (list && record) {
       const [blocks, log] = [parseList(list), parseLog(record)];
-      for (const [, ...change] of log.changes) applyTo(blocks, change);
-      const value = encode(this.#weightiest(blocks, record.storeNow));
+      for (const change of log.changes) applyTo(blocks, change);
+      const value = encodeList(this.#weightiest(blocks, record.storeNow));
       if (log.id && (await records.put(this.#list, list, value, ttlOf(log.keptUntil, record.storeNow))))
         await updateRecord(records, this.#log, (latest) => {
           const { changes, ...rest } = parseLog(latest);
           const newer = rest.version - log.version;
-          const kept = changes.filter(([at], index) => at >= keptFrom || index >= changes.length - newer);
+          const kept = changes.filter(
+            ({ loggedAt }, index) => loggedAt >= keptFrom || index >= changes.length - newer,
+          );
           if (rest.id !== log.id) return undefined;
-          const value = encode({
+          const value = encodeLog({
             ...rest,
             changes: kept.length > 0 ? changes.slice(changes.indexOf(kept[0])) : [],
           });

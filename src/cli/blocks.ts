@@ -1,5 +1,5 @@
+import type { BlockCause } from "../blocks/list-format.js";
 import type { BlockStatus, BlocksReport } from "../blocks/report.js";
-import type { BlockCause } from "../blocks/stored-list.js";
 import { columns } from "../view/report.js";
 import { counted, formatTime, formatWait } from "../view/text.js";
 import { type AdminConnection, callAdmin } from "./admin-client.js";

@@ -10,7 +10,7 @@ export interface SideCounter {
 }
 
 export function openSideCounter(rule: Rule, name: string, limit: number, perMs: number): SideCounter {
-  const [{ counter, rate }] = rule.readLimits(
+  const [{ counter, rate }] = rule.overrides.read(
     { name: `$${name}`.slice(0, 100).toWellFormed(), limit, per: `${perMs}ms` },
     [],
   );

@@ -2,7 +2,7 @@ import { isEdit, type Operation, replacesBlock } from "../algorithms/operation.j
 import type { Limit } from "../algorithms/rate.js";
 import { imposeBans, mayBan } from "../blocks/ban.js";
 import { type BlockList, blockListOf } from "../blocks/block-list.js";
-import type { BlockCause } from "../blocks/stored-list.js";
+import type { BlockCause } from "../blocks/list-format.js";
 import { combine, type LimitDecision } from "../decision.js";
 import { type EventListener, eventReporter, type LostRow, shadowDenial } from "../events.js";
 import { andThen, type MaybeAsync, orElse } from "../maybe-async.js";

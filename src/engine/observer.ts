@@ -1,6 +1,6 @@
 import type { Operation } from "../algorithms/operation.js";
 import type { BlockList } from "../blocks/block-list.js";
-import type { BlockCause } from "../blocks/stored-list.js";
+import type { BlockCause } from "../blocks/list-format.js";
 import type { LimitDecision, LimitStatus } from "../decision.js";
 import type { EventListener } from "../events.js";
 import type { MaybeAsync } from "../maybe-async.js";
@@ -106,7 +106,9 @@ export interface LimiterMonitor {
 export function keyLimitsOf(rule: Rule, keyKind: string, key: string, override: Override = []): KeyLimit[] {
   const [sizes, own] = override instanceof Map ? [override, []] : [undefined, override];
   const usual = [undefined, ...rule.options.tiers.keys()].flatMap((tier) =>
-    rule.overridden(rule.limitsFor(keyKind, tier), sizes).map((of) => ({ of, tier, override: false, key })),
+    rule.overrides
+      .apply(rule.limitsFor(keyKind, tier), sizes)
+      .map((of) => ({ of, tier, override: false, key })),
   );
   return [...usual, ...own.map((of) => ({ of, tier: undefined, override: true, key }))];
 }

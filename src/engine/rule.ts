@@ -2,36 +2,16 @@ import { isConcurrency, type Rate } from "../algorithms/algorithm.js";
 import type { Counter, OnSpent } from "../algorithms/operation.js";
 import { type Limit, toRate } from "../algorithms/rate.js";
 import type { EventListener } from "../events.js";
-import { adopt, type MaybeAsync } from "../maybe-async.js";
-import { hasForm, type LimitForm, type LimitMaker, readForm, readLimitList } from "../options/limit.js";
-import { OptionError, type OptionPath, under } from "../options/option-error.js";
+import { OptionError } from "../options/option-error.js";
 import { type QuotaSettings, readQuota } from "../options/quota.js";
-import {
-  assertKnownNames,
-  isByName,
-  limitsIn,
-  NO_LIMITS,
-  readSizes,
-  type Sizes,
-  saysUnlimited,
-  withSize,
-} from "../options/sizes.js";
+import { assertKnownNames, limitsIn, NO_LIMITS } from "../options/sizes.js";
 import type { CounterOptions, FailureOptions } from "../stores/contract/store.js";
+import type { OpenLimit } from "./open-limit.js";
+import { type OverrideOn, Overrides } from "./overrides.js";
 import { thresholdWatcher } from "./thresholds.js";
 
 /** The name of a limiter's limits as a rule, and of a policy's one rule in the short form. */
 export const DEFAULT_RULE = "default";
-
-/** A key in each of its forms. */
-export interface NamedKey {
-  /** As the user's functions know it. */
-  readonly given: unknown;
-  readonly stored: string;
-  /** For events and errors: as given, unless it may be a secret. */
-  readonly shown: string;
-  /** The address among its parts, if it has several. The stored form of a long key does not show that. */
-  readonly address?: string | undefined;
-}
 
 /** What the engine needs to know of a rule. */
 export interface RuleOptions extends CounterOptions, QuotaSettings {
@@ -74,21 +54,8 @@ export function plainRule(
   };
 }
 
-/** One limit of one rule, for one kind of key. */
-export interface RuleLimit {
-  readonly rule: Rule;
-  /** Such as `ip` or `header:x-api-key`. Each kind of key has counts of its own. */
-  readonly keyKind: string;
-  readonly counter: Counter;
-  readonly rate: Rate;
-  /** As it was configured. */
-  readonly limit: Limit;
-  /** The limit of the rule or the tier to which an override has given this size. */
-  readonly resizes?: RuleLimit;
-}
-
-/** A key's own limits, or its own sizes for the usual ones. */
-export type Override = RuleLimit[] | Sizes;
+export type RuleLimit = OpenLimit<Rule>;
+export type Override = OverrideOn<Rule>;
 
 /** What a rule needs of its engine. */
 interface RuleHost {
@@ -103,15 +70,6 @@ interface RuleHost {
 /** Stores keep something for each counter, for good. */
 const MAX_COUNTERS = 10_000;
 
-const MAX_FORMS = 32;
-
-/** A way of writing a limit, with the counter that all its sizes share once one has been opened. */
-interface OpenForm extends LimitForm {
-  counter: Counter | undefined;
-  /** The largest size that has been opened. */
-  largest: number;
-}
-
 /** A rule with its counters open on the store. */
 export class Rule {
   readonly name: string;
@@ -121,17 +79,13 @@ export class Rule {
   /** The names of its limits, in all tiers and fixed overrides. */
   readonly limitNames: string[];
   readonly hasOverrides: boolean;
+  readonly overrides: Overrides<Rule>;
   /** The longest lease among the concurrency limits that it has had so far, or 0. */
   leaseMs = 0;
   /** Whether a charge of this rule has ever been settled. Until then, its estimates are taken as final. */
   wasSettled = false;
   readonly #byKeyKind = new Map<string, { base: RuleLimit[]; byTier: Map<string, RuleLimit[]> }>();
-  readonly #fixedOverrides: Map<string, Override>;
-  /** The largest size that an override has given each of the usual limits. */
-  readonly #largest = new Map<RuleLimit, number>();
   readonly #banMarks = new Map<string, RuleLimit[]>();
-  #noLimits: RuleLimit[] | undefined;
-  readonly #forms: OpenForm[] = [];
   readonly #onSpent: OnSpent | undefined;
   readonly #counters = new Map<string, { counter: Counter; keyKind: string }>();
 
@@ -153,16 +107,7 @@ export class Rule {
       new Map([...lists].map(([name, list]) => [name, this.#open(list, keyKind)]));
     for (const keyKind of keyKinds)
       this.#byKeyKind.set(keyKind, { base: this.#open(limits, keyKind), byTier: openEach(tiers, keyKind) });
-    this.#fixedOverrides = new Map(
-      [...fixedOverrides].map(([key, own]) => [
-        key,
-        own instanceof Map ? own : this.#open(own, this.keyKind),
-      ]),
-    );
-    for (const sizes of fixedOverrides.values())
-      if (sizes instanceof Map)
-        for (const tier of [undefined, ...tiers.keys()])
-          this.overridden(this.limitsFor(this.keyKind, tier), sizes);
+    this.overrides = new Overrides<Rule>(this, (own, keyKind) => this.#open(own, keyKind));
     const marks = options.growingBansMs?.map((_, step) => ({
       ...NO_LIMITS[0],
       name: `$ban${step + 1}`,
@@ -185,31 +130,6 @@ export class Rule {
     return (tier !== undefined && byTier.get(tier)) || base;
   }
 
-  /** The limits of a key that has this override, and would else have the `usual` ones. */
-  overridden(usual: RuleLimit[], override: Override | undefined): RuleLimit[] {
-    if (!(override instanceof Map)) return override ?? usual;
-    const kept = usual.filter(({ rate }) => override.get(rate.name) !== Infinity);
-    if (kept.length === 0) return this.#unlimited();
-    return kept.map((of) => {
-      const size = override.get(of.rate.name);
-      if (size === undefined) return of;
-      const limit = withSize(of.limit, size);
-      // A store may refuse a log for its size.
-      if (size > (this.#largest.get(of) ?? of.limit.limit)) {
-        this.#open([limit], of.keyKind);
-        this.#largest.set(of, size);
-      }
-      return {
-        rule: this,
-        keyKind: of.keyKind,
-        counter: of.counter,
-        rate: toRate(limit),
-        limit,
-        resizes: of,
-      };
-    });
-  }
-
   /** One for each ban of a list. A key is blocked under it for as long as that ban is remembered. */
   banMarksFor(keyKind: string): RuleLimit[] {
     return this.#banMarks.get(keyKind) ?? [];
@@ -230,29 +150,6 @@ export class Rule {
     return this.#counters.get(id)?.keyKind;
   }
 
-  /** The key's own limits, if it has any. It fails if the user's function does, or gives a bad answer. */
-  overrideFor(key: NamedKey, request?: unknown): MaybeAsync<Override | undefined> {
-    const { askOverride, rangeOf } = this.options;
-    if (!askOverride)
-      return (
-        this.#fixedOverrides.get(key.stored) ??
-        (rangeOf && this.#fixedOverrides.get(rangeOf(key.stored) ?? ""))
-      );
-    const answer = adopt(askOverride(key.given, request));
-    return answer instanceof Promise
-      ? answer.then((value) => this.#readAnswer(value, key))
-      : this.#readAnswer(answer, key);
-  }
-
-  /** Reads limits that come with a call, and opens them on this rule's counters. */
-  readLimits(value: unknown, path: OptionPath): RuleLimit[] {
-    try {
-      return readLimitList(value, this.#maker);
-    } catch (error) {
-      throw under(path, error);
-    }
-  }
-
   /** For a charge's `onSpent`. `shownKey` is the key as events show it. */
   onSpentFor({ rate }: RuleLimit, key: string, shownKey = key): OnSpent | undefined {
     const onSpent = this.#onSpent;
@@ -261,46 +158,6 @@ export class Rule {
       ? onSpent
       : (operation, status) => onSpent({ ...operation, key: shownKey }, status);
   }
-
-  #unlimited(): RuleLimit[] {
-    this.#noLimits ??= this.#open(NO_LIMITS, this.keyKind);
-    return this.#noLimits;
-  }
-
-  #readAnswer(value: unknown, key: NamedKey): Override | undefined {
-    if (value === undefined || value === null) return undefined;
-    try {
-      if (saysUnlimited(value)) return this.#unlimited();
-      if (!isByName(value)) return readLimitList(value, this.#maker);
-      const sizes = readSizes(value, []);
-      assertKnownNames(sizes, this.limitNames, []);
-      return sizes;
-    } catch (error) {
-      throw under([...this.options.optionPath, "overrides()", key.shown], error);
-    }
-  }
-
-  /**
-   * Overrides are read at each check, and reading a limit's form is the costly part. Customers' limits
-   * mostly differ in their size and billing date alone, so the latest few forms are kept.
-   */
-  readonly #maker: LimitMaker<OpenForm, RuleLimit> = {
-    formOf: (input, sizeLength) => {
-      for (const form of this.#forms) if (hasForm(input, sizeLength, form)) return form;
-      const form = { ...readForm(input, sizeLength), counter: undefined, largest: 0 };
-      if (this.#forms.push(form) > MAX_FORMS) this.#forms.shift();
-      return form;
-    },
-    make: (limit, form) => {
-      // A store may refuse a log for its size.
-      if (!form.counter || limit.limit > form.largest) {
-        form.counter = this.#open([limit], this.keyKind)[0].counter;
-        form.largest = limit.limit;
-      }
-      return { rule: this, keyKind: this.keyKind, counter: form.counter, rate: toRate(limit), limit };
-    },
-    nameOf: ({ rate }) => rate.name,
-  };
 
   #open(limits: readonly Limit[], keyKind: string): RuleLimit[] {
     return limits.map((limit) => {

@@ -1,4 +1,5 @@
-import type { NamedKey, Rule } from "../engine/rule.js";
+import type { NamedKey } from "../engine/named-key.js";
+import type { Rule } from "../engine/rule.js";
 import type { MaybeAsync } from "../maybe-async.js";
 import type { KeySource } from "./key-source.js";
 import type { Values } from "./keys/header-values.js";

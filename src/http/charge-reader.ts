@@ -1,6 +1,7 @@
 import { type Charge, chargesUnder, costNames, type PerLimit, Refundable } from "../engine/charge.js";
 import type { ChargeSource } from "../engine/engine.js";
-import type { NamedKey, Override, RuleLimit } from "../engine/rule.js";
+import type { NamedKey } from "../engine/named-key.js";
+import type { Override, RuleLimit } from "../engine/rule.js";
 import { all, andThen, type MaybeAsync } from "../maybe-async.js";
 import { readCosts } from "../options/arguments.js";
 import { type Client, UNKNOWN } from "./address/client-finder.js";
@@ -78,7 +79,7 @@ export class ChargeReader<Request> extends KeyReader<Request> implements ChargeS
         ? onlyValue(this.identity(spec.identity.tier as IdentityKeySource))
         : undefined;
     const usual = rule.limitsFor(stored === undefined ? "ip" : rule.keyKind, tier);
-    const limits = key?.override ? rule.overridden(usual, key.override) : usual;
+    const limits = key?.override ? rule.overrides.apply(usual, key.override) : usual;
     const refundable = framework.seesNoResponse ? Refundable.Never : Refundable.ByRule;
     const counted = stored ?? this.#ip();
     const costs = this.#cost(rule, limits);
@@ -107,7 +108,7 @@ export class ChargeReader<Request> extends KeyReader<Request> implements ChargeS
     }
     if (!rule.hasOverrides || this.answers?.has(rule)) return undefined;
     const keys = this.#keysOf(match);
-    const overrides = all(keys.map(({ named }) => named && rule.overrideFor(named, this.request)));
+    const overrides = all(keys.map(({ named }) => named && rule.overrides.of(named, this.request)));
     const withOverrides = andThen(overrides, (found) => {
       for (let index = 0; index < keys.length; index++) keys[index].override = found[index];
       return keys;

@@ -89,7 +89,7 @@ export async function limitsOf<Request>(
         : nameKey(policy, rule.spec.by, query.key);
     const { shown } = rule.accounts?.named(key) ?? key;
     const keysTier = rule.accounts?.tierOf(key.given);
-    const override = rule.hasOverrides ? await rule.overrideFor(key) : undefined;
+    const override = rule.hasOverrides ? await rule.overrides.of(key) : undefined;
     return keyLimitsOf(rule, by, stored, override).map((limit) => ({ ...limit, shown, keysTier }));
   });
   return (await Promise.all(found)).flat();

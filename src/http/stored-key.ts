@@ -1,6 +1,7 @@
 import { parseRange, Ranges } from "../addresses/ranges.js";
 import { digest } from "../digest.js";
-import type { NamedKey, RuleOptions } from "../engine/rule.js";
+import type { NamedKey } from "../engine/named-key.js";
+import type { RuleOptions } from "../engine/rule.js";
 import { readKey } from "../options/arguments.js";
 import { badValue, OptionError, type OptionPath } from "../options/option-error.js";
 import { isRecord, readRecord } from "../options/read.js";

@@ -8,8 +8,9 @@ import {
   type PerLimit,
   type Refundable,
 } from "../engine/charge.js";
+import type { NamedKey } from "../engine/named-key.js";
 import { keyLimitsOf } from "../engine/observer.js";
-import { type NamedKey, namesOf, type Rule, type RuleLimit } from "../engine/rule.js";
+import { namesOf, type Rule, type RuleLimit } from "../engine/rule.js";
 import { andThen, type MaybeAsync } from "../maybe-async.js";
 import { isKeyRecord, readCosts, readKey } from "../options/arguments.js";
 import { badValue, OptionError, type OptionPath, show } from "../options/option-error.js";
@@ -146,7 +147,7 @@ export class CallReader {
     };
     if (!this.calls && !rule.hasOverrides) return on(this.#limits);
     const named = this.#name(key);
-    return andThen(rule.overrideFor(named), (override) =>
+    return andThen(rule.overrides.of(named), (override) =>
       on(
         keyLimitsOf(rule, rule.keyKind, named.stored, override).map(({ of }) => of),
         named,
@@ -195,11 +196,11 @@ export class CallReader {
     const { by = rule.keyKind, tier } = options;
     if (by !== rule.keyKind) return rule.limitsFor(readChoice(by, ["by"], rule.keyKinds), readTier(tier));
     const usual = tier === undefined ? this.#limits : rule.limitsFor(rule.keyKind, readTier(tier));
-    if (options.limits !== undefined) return rule.readLimits(options.limits, ["limits"]);
-    const override = rule.hasOverrides ? rule.overrideFor(key, options.request) : undefined;
+    if (options.limits !== undefined) return rule.overrides.read(options.limits, ["limits"]);
+    const override = rule.hasOverrides ? rule.overrides.of(key, options.request) : undefined;
     return override instanceof Promise
-      ? override.then((found) => rule.overridden(usual, found))
-      : rule.overridden(usual, override);
+      ? override.then((found) => rule.overrides.apply(usual, found))
+      : rule.overrides.apply(usual, override);
   }
 
   #charges(

@@ -55,7 +55,7 @@ function openAsRule(engine: Engine, limits: Limit[], quota: QuotaSettings, setti
     async limitsOf({ rule = DEFAULT_RULE, by = KEY_KIND, key }) {
       readChoice(rule, ["rule"], [DEFAULT_RULE]);
       readChoice(by, ["by"], [KEY_KIND]);
-      return keyLimitsOf(opened, KEY_KIND, readKey(key, ["key"]), await opened.overrideFor(nameKey(key)));
+      return keyLimitsOf(opened, KEY_KIND, readKey(key, ["key"]), await opened.overrides.of(nameKey(key)));
     },
   });
   return opened;
@@ -126,11 +126,11 @@ export function createLimiter(options: LimiterOptions): MemoryLimiter {
   const chargeOwn: Check = (key, callOptions, sync = false) => {
     if (callOptions !== undefined || !isPlainKey(key) || engine.closed)
       return chargeAny(key, callOptions, sync);
-    const own = rule.overrideFor({ given: key, stored: key, shown: key }) ?? usual;
+    const own = rule.overrides.of({ given: key, stored: key, shown: key }) ?? usual;
     if (Array.isArray(own) && own.length === 1 && rule.leaseMs === 0)
       return (memory as MemoryStore).charge(own[0].counter as Table, own[0].rate, key, 1);
     return chargeFound(
-      andThen(own, (found) => chargesUnder(rule.overridden(usual, found), key, 1, Refundable.Never)),
+      andThen(own, (found) => chargesUnder(rule.overrides.apply(usual, found), key, 1, Refundable.Never)),
       sync,
     );
   };

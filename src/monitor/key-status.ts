@@ -62,7 +62,7 @@ function seenOverride(ofRule: KeyLimit[], plan: Plan | undefined): KeyLimit[] {
     ask && (ask.length > 1 || first.key.startsWith("#")) && !ofRule.some(({ of }) => of.resizes);
   if (!cannotAsk || !plan?.own || keyKind !== rule.keyKind) return [];
   const usual = rule.limitsFor(keyKind, plan.tier);
-  return rule.readLimits(plan.own, []).map((of) => ({
+  return rule.overrides.read(plan.own, []).map((of) => ({
     ...first,
     of,
     tier: plan.tier || undefined,

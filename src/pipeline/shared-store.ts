@@ -106,14 +106,20 @@ export class SharedStore implements Store<SharedCounter> {
   async usage(counter: SharedCounter, key: string): Promise<StoredUsage> {
     const record = counter.records.get(key);
     if (record?.budgets) this.#pipeline?.prefetch.release(record.budgets);
-    if (record?.budgets || record?.owes) await this.flush();
+    if (record?.budgets || record?.owes) await this.#flushForUsage();
     return this.#usageReader.read({ counter, key });
   }
 
   async *listUsage(selection: Selection): AsyncGenerator<StoredUsage[]> {
     this.#pipeline?.prefetch.giveAllBack();
-    await this.flush();
+    await this.#flushForUsage();
     yield* this.#usageReader.list(selection);
+  }
+
+  /** A budget that was on its way goes back when it comes, which the second round waits for. */
+  async #flushForUsage(): Promise<void> {
+    await this.flush();
+    await this.flush();
   }
 
   get #usageReader(): UsageReader {

@@ -65,7 +65,7 @@ export function checkByAddress(
   refundable = Refundable.Never,
 ): Check {
   const applied =
-    limits === undefined ? rule.limitsFor("ip", readTier(tier)) : rule.readLimits(limits, ["limits"]);
+    limits === undefined ? rule.limitsFor("ip", readTier(tier)) : rule.overrides.read(limits, ["limits"]);
   const usual = typeof rule.spec.cost === "function" ? 1 : rule.spec.cost;
   const costs = cost === undefined ? usual : readCosts(cost, ["cost"], costNames(rule, applied));
   return { rule, charges: chargesUnder(applied, addressKey, costs, refundable, undefined, kind) };

@@ -87,7 +87,7 @@ export function reservedIn(content: IdContent, ruleOf: (name: string, keyKind: s
   const { since, shownKeys } = content;
   const [charges, uncharged] = [content.charges, content.uncharged].map((listed) =>
     listed.map(([name, keyKind, limit, key, cost, generation, at, pending]) => {
-      const [of] = ruleOf(name, keyKind).readLimits(limit, ["id"]);
+      const [of] = ruleOf(name, keyKind).overrides.read(limit, ["id"]);
       const shownKey = shownKeys.find(([rule, stored]) => rule === name && stored === key)?.[2];
       return chargeOf(Kind.Reserve, of, key, cost, { generation, at, cost, pending }, shownKey);
     }),

@@ -128,7 +128,7 @@ function describeLimits(
   const usual = rule.limitsFor(rule.keyKind, request.tier).map(({ limit }) => limit);
   const key = reader.keysUnder(rule)?.find(({ override }) => override);
   const applied = key?.override
-    ? rule.overridden(rule.limitsFor(rule.keyKind, request.tier), key.override).map(({ limit }) => limit)
+    ? rule.overrides.apply(rule.limitsFor(rule.keyKind, request.tier), key.override).map(({ limit }) => limit)
     : usual;
   const limits = `${formatLimits(applied)} by ${rule.keyKind}`;
   const dropped = Array.isArray(key?.override) ? droppedBy(applied, usual) : [];

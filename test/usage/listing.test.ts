@@ -84,7 +84,6 @@ describe.runIf(hasRedis)("on Redis", () => {
       checks += (await Promise.all(numbered(50, "").map(() => limiter.check("a")))).length;
       return checks >= 500;
     });
-    await until(async () => (await limiter.usage("a"))[0].spent === checks);
     expect((await limiter.usage("a"))[0].spent).toBe(checks);
   });
 

@@ -1,5 +1,5 @@
+import type { BlockCause } from "../../blocks/list-format.js";
 import type { BlocksReport } from "../../blocks/report.js";
-import type { BlockCause } from "../../blocks/stored-list.js";
 import { html, type Markup } from "../../view/html.js";
 import { card, table } from "../../view/parts.js";
 import { formatMoment, formatNumber, formatWait } from "../../view/text.js";

@@ -41,7 +41,7 @@ function overrideOf(text: string, spec: RuleSpec, names: readonly string[], rule
     assertKnownNames(sizes, names, []);
     for (const limits of usual) withSizes(limits, sizes);
     for (const tier of [undefined, ...spec.tiers.keys()])
-      rule?.overridden(rule.limitsFor(rule.keyKind, tier), sizes);
+      rule?.overrides.apply(rule.limitsFor(rule.keyKind, tier), sizes);
     const own = Object.entries(value).filter(([name]) => usual.flat().some((limit) => limit.name === name));
     return own.length > 0 ? Object.fromEntries(own) : undefined;
   }
@@ -49,7 +49,7 @@ function overrideOf(text: string, spec: RuleSpec, names: readonly string[], rule
   if (spec.prefetch) assertPrefetchable(limits, []);
   if (!spec.hasSlots && limits.some(({ algorithm }) => ALGORITHMS[algorithm].leases))
     throw new OptionError([], "has a concurrency limit, and its rule has none.");
-  if (!saysUnlimited(value)) rule?.readLimits(value, []);
+  if (!saysUnlimited(value)) rule?.overrides.read(value, []);
   return value;
 }
 

@@ -1,6 +1,7 @@
 import QuickLRU from "quick-lru";
 import { digest } from "../../digest.js";
-import type { NamedKey, Rule } from "../../engine/rule.js";
+import type { NamedKey } from "../../engine/named-key.js";
+import type { Rule } from "../../engine/rule.js";
 import type { EventListener } from "../../events.js";
 import type { RuleAccounts } from "../../http/account-reader.js";
 import { type KeySource, kindOf } from "../../http/key-source.js";

@@ -3,7 +3,7 @@ import { bytesOf } from "../../bytes.js";
 import { PendingDenial } from "../../decision.js";
 import type { Call } from "../contract/driver.js";
 import type { ListRange } from "../contract/listing.js";
-import { Attempt } from "../optimistic/attempt.js";
+import { Attempt, exactly } from "../optimistic/attempt.js";
 import type { StoredItem, StoreWrite } from "../optimistic/contract.js";
 import { newVersion } from "../optimistic/version.js";
 import {
@@ -78,7 +78,7 @@ export class HeadgateCounter
   async run(calls: SentCall[], marker?: string): ReturnType<CounterStub["run"]> {
     const now = Date.now();
     const keys = [...new Set(calls.flatMap(({ operations }) => operations.map(({ key }) => key)))];
-    const time = { earliest: () => now, latest: now, marginMs: () => 0 };
+    const time = exactly(now);
     const attempt = new Attempt(
       keys,
       keys.map((key) => this.#read(key)),

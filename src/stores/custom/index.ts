@@ -2,7 +2,7 @@ import { badValue } from "../../options/option-error.js";
 import { readName, readRecord, readWhole } from "../../options/read.js";
 import { SharedStore } from "../../pipeline/shared-store.js";
 import type { StoreNeedingName } from "../contract/store.js";
-import type { TimeRange } from "../optimistic/attempt.js";
+import { exactly } from "../optimistic/attempt.js";
 import type { Backend } from "../optimistic/backend.js";
 import type { StoreConnection, StoreOptions } from "../optimistic/contract.js";
 import { optimisticDriver } from "../optimistic/driver.js";
@@ -16,8 +16,6 @@ export type {
   StoreWrite,
   Written,
 } from "../optimistic/contract.js";
-
-const exactly = (now: number): TimeRange => ({ earliest: () => now, latest: now, marginMs: () => 0 });
 
 function backendOf(connection: StoreConnection, server: string, maxTransactions: number): Backend {
   if (typeof connection?.read !== "function")

@@ -27,6 +27,8 @@ export interface TimeRange {
   marginMs(waitMs: number): number;
 }
 
+export const exactly = (now: number): TimeRange => ({ earliest: () => now, latest: now, marginMs: () => 0 });
+
 /** A call, and the stored key of each of its operations. */
 export interface KeyedCall {
   readonly call: Call;
@@ -122,6 +124,11 @@ export class Attempt {
       : undefined;
     this.#results.push({ keyed, decisions });
     return true;
+  }
+
+  /** How many calls it has run. */
+  get callCount(): number {
+    return this.#results.length;
   }
 
   /** Whether a write would show that every key was as it was taken to be. */

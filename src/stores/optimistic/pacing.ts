@@ -1,4 +1,6 @@
 import QuickLRU from "quick-lru";
+import { NOT_BUSY } from "../contract/driver.js";
+import type { Transaction } from "./transaction.js";
 
 const MAX_KEYS = 10_000;
 /** The longest pause, in round trips. With it 30 instances leave each other enough room. */
@@ -17,8 +19,14 @@ export class Pacing {
     return this.#keys.size > 0;
   }
 
-  has(key: string): boolean {
-    return this.#keys.size > 0 && this.#keys.has(key);
+  /** Tells the calls which of their keys keeps them waiting. */
+  noteBusy({ calls: all, lost }: Transaction, calls = all): void {
+    for (const { call, keys } of calls) {
+      const index = keys.findIndex((key) => lost?.changes.has(key) || (this.hasAny && this.#keys.has(key)));
+      // Conflicts that no change explains come from a store that is out of order.
+      if (index >= 0) call.busyIndex = index;
+      else if (lost) call.busyIndex = lost.changes.size === 0 && lost.conflicts > 1 ? NOT_BUSY : 0;
+    }
   }
 
   /** Whether the key's pause is still running. A key that comes back later can share a write again. */

@@ -1,6 +1,7 @@
 import { isCharge } from "../../algorithms/operation.js";
 import { type Call, WITHDRAWN } from "../contract/driver.js";
-import type { Attempt, Items, KeyedCall, TimeRange } from "./attempt.js";
+import { Attempt, type Items, type KeyedCall, type TimeRange } from "./attempt.js";
+import type { KeyMemory } from "./guesses.js";
 
 /** Calls that share a read and a write. A call on one of its keys joins it, rather than conflict with it. */
 export interface Transaction {
@@ -25,8 +26,48 @@ export interface SentWrite {
   readonly sentAt: number;
 }
 
+/** The keys of one attempt. */
+export interface Wanted {
+  /** Sorted. */
+  readonly keys: string[];
+  readonly memoryOf: ReadonlyMap<string, KeyMemory>;
+  /** In the order of the keys. */
+  readonly memories: KeyMemory[];
+  readonly sentAt: number;
+}
+
+/** What those keys hold, as it was read or guessed. */
+export interface Reading {
+  readonly wanted: Wanted;
+  readonly items: Items;
+  readonly time: TimeRange;
+  readonly guessed: boolean;
+}
+
+/** Takes the keys of as many of the first calls as fit, and restarts those calls' timeout: contention is no failure. */
+export function beginAttempt({ calls, maxKeys }: Transaction): Wanted {
+  const sentAt = performance.now();
+  const memoryOf = new Map<string, KeyMemory>();
+  for (let index = 0; index < calls.length && (index === 0 || memoryOf.size < maxKeys); index++) {
+    const { call, keys } = calls[index];
+    call.sentAt = sentAt;
+    for (const [place, key] of keys.entries()) memoryOf.set(key, call.records?.[place] ?? memoryOf.get(key));
+  }
+  const keys = [...memoryOf.keys()].sort();
+  return { keys, memoryOf, memories: keys.map((key) => memoryOf.get(key)), sentAt };
+}
+
+/** Runs the first calls whose callers still wait, as far as the reading has their keys. */
+export function attemptOn(transaction: Transaction, { wanted, items, time }: Reading): Attempt {
+  const attempt = new Attempt(wanted.keys, items, time);
+  for (const keyed of dropWithdrawn(transaction)) if (!attempt.add(keyed)) break;
+  return attempt;
+}
+
 /** While a window may or may not have ended, a charge could be booked to the wrong one. That is soon over. */
-export function msToClearEdge(call: Call, time: TimeRange): number {
+export function msToClearEdge(transaction: Transaction, time: TimeRange): number {
+  const call = dropWithdrawn(transaction)[0]?.call;
+  if (!call) return 0;
   const [{ kind, rate }] = call.operations;
   const earliest = time.earliest(rate.perMs);
   const edge = isCharge(kind) && earliest < time.latest && rate.algorithm.creditEndsAt?.(rate, earliest);
