@@ -1,13 +1,5 @@
 import { isConcurrency } from "../algorithms/algorithm.js";
-import {
-  changesBlock,
-  isCharge,
-  isEdit,
-  isPeek,
-  Kind,
-  tellSpent,
-  withKind,
-} from "../algorithms/operation.js";
+import { changesBlock, isCharge, isEdit, Kind, tellSpent, withKind } from "../algorithms/operation.js";
 import { receiptByTime } from "../algorithms/receipt.js";
 import { isAllowed, type LimitDecision, tighter } from "../decision.js";
 import { andThen, type MaybeAsync } from "../maybe-async.js";
@@ -17,14 +9,15 @@ import { CachedState } from "./cached-state.js";
 import type { Connection } from "./connection/connection.js";
 import type { OnOutcome, Snapshots } from "./connection/shard-call.js";
 import { cachedDenials } from "./deny-cache.js";
-import { changeBlockHere, decideHere, decideTheRest, unavailable } from "./fallback/fallback.js";
-import { openShare, shrinkShare } from "./fallback/share.js";
+import { changeBlockHere } from "./fallback/fallback.js";
+import { shrinkShare } from "./fallback/share.js";
 import type { KeyRecord, SharedOperation } from "./key-record.js";
 import type { KeyRecords } from "./key-records.js";
 import { LastKnown } from "./last-known.js";
 import { applyAcrossGroups, groupsOf } from "./multi-shard.js";
 import { Prefetch } from "./prefetch/prefetch.js";
 import { type CallOwner, StoreCall } from "./store-call.js";
+import { WithoutStore } from "./without-store.js";
 import { Edit, type Moment } from "./write-back/journal.js";
 import { Ledger, momentOf, mustWait, owesBlockChange } from "./write-back/ledger.js";
 import { onStoreClock, WriteBack } from "./write-back/write-back.js";
@@ -51,6 +44,7 @@ export class Pipeline implements CallOwner {
   /** Lists that take several calls and are under way. Each needs the connection until its last call. */
   readonly longCalls = new Set<Promise<unknown>>();
   readonly ledger: Ledger;
+  readonly #withoutStore: WithoutStore;
 
   constructor(
     private readonly driver: Driver,
@@ -61,6 +55,7 @@ export class Pipeline implements CallOwner {
     this.writeBack = new WriteBack(keys.owing, this.ledger, connection, (edit, record, decision) =>
       this.#learn(edit as SharedOperation & Edit, keys.current(record), decision, true),
     );
+    this.#withoutStore = new WithoutStore(keys, connection, this.ledger, this.writeBack);
     this.prefetch = new Prefetch({
       fetch: (charge, record, answered) => this.#fetchBudget(charge, record, answered),
       giveBack: (refund, answered) =>
@@ -153,7 +148,7 @@ export class Pipeline implements CallOwner {
         operations.some((one, index) => mustWait(one, records[index], connection.knowsTime(shard)))) ||
       (waitedMs > 0 && connection.hasWaitedOut(shard, waitedMs))
     )
-      return finish(this.#decideAndOwe(shard, operations, records));
+      return finish(this.#withoutStore.decideAndOwe(shard, operations, records));
 
     // 4. A store that may have come back empty gets its keys back before it decides on any.
     if (!connection.busy) connection.continuity.noteDrops(shard);
@@ -164,7 +159,8 @@ export class Pipeline implements CallOwner {
     if (owing) for (const record of records) this.writeBack.flush(record);
 
     // 6. Just after an outage, a charge must also fit this instance's share.
-    const onShares = state === "recovering" ? this.#decideHere(shard, operations, records, true) : undefined;
+    const onShares =
+      state === "recovering" ? this.#withoutStore.decideOnShares(shard, operations, records) : undefined;
     if (onShares && isCharge(kind) && !onShares.every(isAllowed)) return finish(onShares);
 
     // 7. The store decides. If it fails or is late, the fallback does, and that is written back.
@@ -228,69 +224,12 @@ export class Pipeline implements CallOwner {
     call.resolve(call.finish(seen));
   }
 
-  onNoAnswer(call: StoreCall, { scope, busyIndex }: Failure, mayHaveRun: boolean): OnOutcome | undefined {
-    const { operations, onShares, noted, finish } = call;
+  onNoAnswer(call: StoreCall, failure: Failure, mayHaveRun: boolean): OnOutcome | undefined {
+    if (failure.scope !== "grouping") return this.#withoutStore.answer(call, failure, mayHaveRun);
     const records = call.records.map((record) => this.keys.current(record));
-    const shard = this.connection.shardOf(operations[0]);
-    if (scope === "grouping") {
-      for (const [index, edits] of noted?.entries() ?? [])
-        this.ledger.note(records[index], { type: "answered", edits });
-      return void call.resolve(this.#applyInGroups(operations, records, finish, 0));
-    }
-    if (scope === "busy" && !isEdit(operations[0].kind))
-      return this.#refuseAsBusy(call, records, shard, busyIndex);
-    if (!noted && scope !== "key" && (!mayHaveRun || operations.every(({ kind }) => isPeek(kind))))
-      return void call.resolve(finish(this.#decideAndOwe(shard, operations, records)));
-    const decisions = this.#decideHere(shard, operations, records, false, onShares);
-    const moment = this.#momentOn(shard);
-    const onOutcome = this.ledger.oweInDoubt(operations, records, noted, moment, decisions);
-    call.resolve(finish(decisions));
-    return onOutcome;
-  }
-
-  /** No share decides while the store answers. A charge that goes through after all is given back. */
-  #refuseAsBusy(
-    { operations, noted, finish, resolve }: StoreCall,
-    records: KeyRecord[],
-    shard: Shard,
-    busyIndex?: number,
-  ): OnOutcome {
-    if (noted) for (const record of records) this.ledger.note(record, { type: "answered", edits: [] });
-    const busy = operations[busyIndex ?? 0];
-    busy.counter.listener?.onBusy(busy);
-    resolve(finish(operations.map(({ rate }) => unavailable(rate))));
-    return this.ledger.undoIfRun(operations, records, this.#momentOn(shard));
-  }
-
-  /** `onShares` are the decisions of an earlier call with `sharesOnly`. */
-  #decideHere(
-    shard: Shard,
-    operations: Operations,
-    records: KeyRecord[],
-    sharesOnly: boolean,
-    onShares?: LimitDecision[],
-    now = performance.now(),
-  ): LimitDecision[] {
-    for (let index = 0; index < records.length; index++) {
-      const record = records[index];
-      // A reset made meanwhile must not be undone by the deny cache.
-      if (isEdit(operations[index].kind)) record.cached = undefined;
-      if (record.local) continue;
-      record.local = openShare(operations[index], record, this.connection.clockOffsetMs(shard));
-      this.keys.recount(record);
-    }
-    const when = { now, troubleMs: now - (this.connection.breaker.troubleSince(shard) ?? now) };
-    return onShares
-      ? decideTheRest(operations, records, onShares, when)
-      : decideHere(operations, records, when, sharesOnly);
-  }
-
-  #decideAndOwe(shard: Shard, operations: Operations, records: KeyRecord[]): LimitDecision[] {
-    const now = performance.now();
-    const decisions = this.#decideHere(shard, operations, records, false, undefined, now);
-    this.ledger.owe(operations, records, decisions, now);
-    if (this.connection.takesCalls(shard)) void this.writeBack.drain();
-    return decisions;
+    for (const [index, edits] of call.noted?.entries() ?? [])
+      this.ledger.note(records[index], { type: "answered", edits });
+    return void call.resolve(this.#applyInGroups(call.operations, records, call.finish, 0));
   }
 
   /** Notes the answer that the store has just given. `charged` says that the operation's list was allowed. */

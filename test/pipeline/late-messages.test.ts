@@ -153,3 +153,20 @@ scene(
     expect((await start().peek("ann")).used).toBe(15);
   },
 );
+
+scene(
+  "a first reply that has waited for the connection does not move what is written back",
+  "ioredis",
+  async (start) => {
+    const one = start(LOG);
+    meddleOnce(one.link, "request", "write", "$fleet:late", "lost");
+    await one.reserve("ann");
+    const chargedAt = Date.now();
+    await sleep(2000);
+    one.link.reconnect();
+    await sleep(RECOVERY_MS);
+    const { used, resetMs } = await start(LOG).peek("ann");
+    expect(used).toBe(1);
+    expect(Math.abs(Date.now() + resetMs - (chargedAt + 3_600_000))).toBeLessThan(500);
+  },
+);

@@ -1,5 +1,4 @@
-import { Kind, Operation } from "../../algorithms/operation.js";
-import { toRate } from "../../algorithms/rate.js";
+import type { Operation } from "../../algorithms/operation.js";
 import type { LimitDecision } from "../../decision.js";
 import type { Attachments } from "../../stores/contract/attachments.js";
 import {
@@ -10,28 +9,18 @@ import {
   type Shard,
 } from "../../stores/contract/driver.js";
 import { after } from "../../timers.js";
-import { groupsOf } from "../multi-shard.js";
 import { CircuitBreaker } from "./circuit-breaker.js";
 import { Continuity, type OnEmptied } from "./continuity.js";
 import { Doubts } from "./doubts.js";
-import { FreezeWatch } from "./freeze-watch.js";
-import { isAlive } from "./is-alive.js";
+import { healthChecksOf, probeOf } from "./probes.js";
 import { type Caller, ShardCall, type Snapshots } from "./shard-call.js";
 import { ShardClock } from "./shard-clock.js";
 import { Timeouts, TOTAL_TIMEOUTS } from "./timeouts.js";
+import { Waking } from "./waking.js";
 import { Watchdog } from "./watchdog.js";
 
-const HEALTH_CHECK_RATE = toRate({
-  name: "",
-  algorithm: "fixed-window",
-  limit: 1,
-  perMs: 1,
-  burst: undefined,
-});
 /** The breaker opens when calls have been late for this part of a timeout, with none answered in time. */
 const LATE_SHARE = 0.8;
-/** A late call may still run until the breaker opens. Then the calls behind it find its charge in the store. */
-const DEADLINE_TIMEOUTS = 2;
 /** After this many timeouts, a late call on a shard that answers others no longer holds up `idle`. */
 const LOST_TIMEOUTS = 10;
 /** After an outage a call in doubt gets this many. If the shard fails again, its breaker opens within them. */
@@ -52,11 +41,7 @@ export class Connection {
   readonly #lateSince = new Map<Shard, number>();
   readonly #clocks = new Map<Shard, ShardClock>();
   #reportedUnreadable = false;
-  readonly #freezes = new FreezeWatch();
-  /** After a freeze: the calls that wait until the connections have been tried. */
-  #held: ShardCall[] | undefined;
-  /** A call that was sent before this, and fails, has met a socket that died in a freeze. */
-  #wokeAt = 0;
+  readonly #waking: Waking;
   /** The store's latest reply. `at` is by `performance.now()`. */
   readonly lastReply = { shard: undefined as Shard | undefined, sentAt: 0, storeNow: 0, at: 0 };
 
@@ -73,6 +58,7 @@ export class Connection {
       () => this.#timeouts.usualMs,
       (call) => this.#inspect(call),
     );
+    this.#waking = new Waking(this.shards, probeOf(driver), this.#timeouts, this.#watchdog);
     this.continuity = new Continuity(this, driver, onEmptied);
     const health = {
       check: (shard: Shard) => this.#checkHealth(shard),
@@ -115,11 +101,7 @@ export class Connection {
   }
 
   askTime(shard: Shard): Promise<unknown> {
-    return this.request(shard, [this.#probe]);
-  }
-
-  get #probe(): Operation {
-    return new Operation(Kind.Peek, { id: this.driver.healthCheckIds[0] }, HEALTH_CHECK_RATE, "probe", 0);
+    return this.request(shard, [probeOf(this.driver)]);
   }
 
   /** Whether a caller that has waited this long for earlier calls should wait no more. */
@@ -138,36 +120,7 @@ export class Connection {
   send(shard: Shard, operations: readonly Operation[], caller: Caller, waitedMs = 0): void {
     const call = new ShardCall(this, shard, operations, caller);
     call.totalMs = waitedMs;
-    // A call that joins a batch cannot be the first after a freeze. So most calls need not read the clock.
-    if (this.#watchdog.empty || (this.#watchdog.newest.sentAt > 0 && this.#freezes.mayHaveThawed))
-      this.#wakeIfThawed();
-    this.#watchdog.watch(call);
-    if (this.#held) this.#held.push(call);
-    else this.#submit(call);
-  }
-
-  #submit(call: ShardCall): void {
-    call.shard.submit(call, DEADLINE_TIMEOUTS * this.#timeouts.answerMs(call.shard));
-  }
-
-  /** A freeze is no outage. Each connection gets half a timeout to show that it lives, and is replaced if it does not. */
-  #wakeIfThawed(): void {
-    if (!this.#freezes.hasThawed() || this.#held) return;
-    const held: ShardCall[] = [];
-    this.#held = held;
-    this.#wokeAt = Infinity;
-    const waitMs = this.#timeouts.usualMs / 2;
-    this.#timeouts.noteThaw();
-    const deadlineMs = DEADLINE_TIMEOUTS * this.#timeouts.usualMs;
-    const tryShard = (shard: Shard): Promise<boolean> =>
-      isAlive(shard, this.#probe, () => this.#watchdog.calls(), waitMs, deadlineMs);
-    void Promise.all(this.shards.map(tryShard)).then((alive) => {
-      if (this.#held !== held) return;
-      for (const [index, shard] of this.shards.entries()) if (!alive[index]) shard.recover(true);
-      this.#held = undefined;
-      this.#wokeAt = performance.now();
-      for (const call of held) this.#submit(call);
-    });
+    this.#waking.send(call);
   }
 
   /** For Headgate's own operations. Resolves to their decisions, or to why there are none. */
@@ -201,9 +154,7 @@ export class Connection {
 
   async close(): Promise<void> {
     this.breaker.stop();
-    this.#freezes.stop();
-    await this.idle();
-    this.#held = undefined;
+    await this.#waking.stop();
     await this.#end();
   }
 
@@ -221,11 +172,11 @@ export class Connection {
     const { shard } = call;
     if (failure.connected && call.sentAt > 0) this.#noteAnswer(call);
     if (failure.scope === "key") this.#reportUnreadable(failure);
-    this.#wakeIfThawed();
+    this.#waking.wakeIfThawed();
     // An error on a call from before an outage or a freeze says nothing of the shard as it is now.
     const current =
       call.watched &&
-      !(call.sentAt > 0 && call.sentAt < this.#wokeAt) &&
+      !this.#waking.isFromBeforeFreeze(call) &&
       (!call.withdrawn || this.breaker.stateOf(shard) === "closed");
     if (current && (failure.scope === "shard" || failure.scope === "server")) this.#trip(shard, failure);
     call.withdraw(failure);
@@ -251,7 +202,7 @@ export class Connection {
   /** Withdraws a call that is late. Then it opens the breaker if others are late too, or at last gives the call up. */
   #inspect(call: ShardCall): void {
     const { shard } = call;
-    if (call.unansweredMs > this.#timeouts.usualMs / 2) this.#wakeIfThawed();
+    if (call.unansweredMs > this.#timeouts.usualMs / 2) this.#waking.wakeIfThawed();
     const answerMs = this.#timeouts.answerMs(shard);
     const totalMs = this.#timeouts.totalMs(shard);
     if (!call.withdrawn && call.unansweredMs < answerMs && call.totalMs < totalMs) return;
@@ -311,14 +262,9 @@ export class Connection {
     shard.inquire();
   }
 
-  /** A health check is a write that must be answered in time: a store that is full, read-only or slow stays down. */
+  /** A health check must be answered in time: a store that is slow stays down. */
   async #checkHealth(shard: Shard): Promise<Failure | undefined> {
-    const operations = this.driver.healthCheckIds.map(
-      (id) => new Operation(Kind.Block, { id }, HEALTH_CHECK_RATE, "probe", 1),
-    );
-    const answers = await Promise.all(
-      groupsOf(this.driver, operations).map((group) => this.request(shard, group)),
-    );
+    const answers = await Promise.all(healthChecksOf(this.driver).map((group) => this.request(shard, group)));
     return answers.find((answer): answer is Failure => !Array.isArray(answer));
   }
 

@@ -7,6 +7,8 @@ const ROUND_TRIPS = 4;
 const SAMPLES = 5;
 /** A call may take this many default timeouts in all: queued behind calls that are being answered, or retried. */
 export const TOTAL_TIMEOUTS = 8;
+/** A late call may still run until the breaker opens. Then the calls behind it find its charge in the store. */
+export const DEADLINE_TIMEOUTS = 2;
 const MAX_CONNECT_MS = 30_000;
 
 /** How long to wait for a store: what the user has set, or what suits the link. */
