@@ -56,7 +56,8 @@ describe("a store made with createStore", () => {
     const { check } = watchedLimiter(store(), { limits: TWO });
     await check({ user: "ann", org: "acme" }, { cost: 5 });
     expect(await check({ user: "ann", org: "other" })).toMatchObject({ allowed: false });
-    expect(calls.write).toHaveLength(1);
+    // The instance also writes Headgate's own keys, as it joins its fleet.
+    expect(calls.write.filter((keys) => keys.some((key) => !key.includes(":$")))).toHaveLength(1);
   });
 
   test("four instances with crossing keys admit exactly the limits, through their conflicts", async () => {

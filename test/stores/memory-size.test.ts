@@ -18,7 +18,8 @@ const returning = (clients, rounds = 250) => `let now = 1.8e12;
   for (let round = 0; round < ${rounds}; round++, now += 601) for (let client = 0; client < ${clients}; client++) checkSync("c" + client);`;
 
 test("a client that keeps coming back takes under 1,200 bytes", async () => {
-  expect(await figureOf(`${returning(5000)} console.log((inUse() - before) / store.size);`)).toBeLessThan(
+  // Among fewer clients, the code that V8 compiles meanwhile adds up to 100 bytes to each.
+  expect(await figureOf(`${returning(20_000)} console.log((inUse() - before) / store.size);`)).toBeLessThan(
     1200,
   );
 });

@@ -17,7 +17,7 @@ export const asMade = (operation, decision) =>
 export function senderTo(server) {
   const prefix = `run${senders++}:`;
   const caller = new ScriptCaller(
-    { ...ioredisConnection(server.client), resends: senders % 2 === 0 },
+    { ...ioredisConnection(server.client), resends: senders % 2 === 0, drops: () => 0 },
     prefix,
   );
   const longLogs = new Set();
