@@ -2,7 +2,7 @@
 name: llm
 store: ${REDIS_URL:-memory}
 accounts: { key: bearer, file: accounts.csv }
-prices: # for a million tokens, in millionths of a dollar
+prices: # of a million tokens, in millionths of a dollar: 150000 is $0.15
   small-model: { input: 150000, output: 600000, cachedInput: 75000 }
   large-model: { input: 3000000, output: 15000000, cachedInput: 300000, cacheWrite: 3750000 }
 rules:
