@@ -170,3 +170,34 @@ scene(
     expect(Math.abs(Date.now() + resetMs - (chargedAt + 3_600_000))).toBeLessThan(500);
   },
 );
+
+const LATE_CALLS = {
+  check: (one) => one.check("ann", { cost: 5 }),
+  reserve: (one) => one.reserve("ann", { cost: 5 }),
+  spend: (one) => one.spend("ann", 5),
+  block: (one) => one.block("ann", "1h"),
+  grant: (one) => one.grant("ann", 5),
+};
+
+// The call times out after 250 ms, and runs after 400. The reset is asked for between the two.
+for (const kind of ["node-redis", "createStore"])
+  for (const limits of [LOG, "1000/month"])
+    for (const [name, call] of Object.entries(LATE_CALLS))
+      for (const afterMs of name === "grant" ? [500] : [50, 152, 500])
+        scene(
+          `a reset undoes a late ${name}, and not what is spent ${afterMs} ms after the reset: ${kind}, ${limits.algorithm ?? limits}`,
+          kind,
+          async (start) => {
+            const [one, other] = [start(limits), start(limits)];
+            await one.check("ann", { cost: 7 });
+            await other.peek("ann");
+            await sleep(2000);
+            meddleOnce(one.link, "request", "write", "ann", 400);
+            await call(one);
+            expect(await one.reset("ann")).toBe(false);
+            await sleep(afterMs);
+            await other.spend("ann", 30);
+            await sleep(RECOVERY_MS);
+            expect(await start(limits).peek("ann")).toMatchObject({ reason: "ok", used: 30, remaining: 970 });
+          },
+        );

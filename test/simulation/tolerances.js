@@ -157,15 +157,6 @@ export const ranBy = ({ instance, from, to }) =>
     to,
   );
 
-/** A reset must undo its instance's earlier charge. So it counts from when the store ran that, however late. */
-export function takesEffectBy(reset, charge, key) {
-  const first = charge.instance.messages.find(({ name, keys }) => name === "write" && has(keys, key));
-  // A client that resends by itself does so under the same marker.
-  const copies = charge.instance.messages.filter(({ keys }) => `${keys}` === `${first?.keys}`);
-  const lateAt = charge.confirmed ? 0 : (copies.find(({ ranAt }) => ranAt < Infinity)?.ranAt ?? 0);
-  return Math.max(ranBy(reset), lateAt);
-}
-
 // Calls in doubt
 
 /** The call that tells the instance what became of a write whose answer was lost: a read, or on Redis the write again. */

@@ -1,8 +1,18 @@
-import { isCharge, isPeek, issuesReceipt, Kind, type Operation } from "../../algorithms/operation.js";
+import {
+  changesBlock,
+  isCharge,
+  isPeek,
+  issuesReceipt,
+  Kind,
+  type Operation,
+  settlesLastPeriod,
+} from "../../algorithms/operation.js";
 import { type Receipt, receiptByTime } from "../../algorithms/receipt.js";
 import { isAllowed } from "../../decision.js";
 import type { CallOutcome } from "../connection/shard-call.js";
-import { Edit, type Moment } from "./journal.js";
+import { Edit, justAfter, type Moment } from "./journal.js";
+
+type Answer = Exclude<CallOutcome, string>;
 
 /** The receipt of a reservation or a renewal whose call is in doubt. */
 export const localReceiptOf = ({ receipt }: Operation, { at, offsetMs }: Moment): Receipt => ({
@@ -66,4 +76,24 @@ export function correctionsOf(
   }
   const deniedHere = kind === Kind.Charge && !allowedHere;
   return deniedHere ? [undo(receiptByTime(outcome.storeNow, amount))] : [];
+}
+
+/**
+ * What must follow a reset that was asked for after one of a call's operations, if the store ran the call later
+ * than the reset's time. The reset would keep that operation, as it keeps what other instances have done since.
+ */
+export function undoingOf(operation: Operation, index: number, reset: Moment, outcome: Answer): Edit[] {
+  const { kind, rate, amount, at = outcome.storeNow } = operation;
+  const moment = justAfter({ ...reset, at: outcome.storeNow });
+  // What was written back has its own time, which is before the reset's.
+  const unlessEarlier = (undo: Kind): Edit[] =>
+    at > reset.at ? [new Edit(operation, undo, 0, undefined, moment)] : [];
+  if (changesBlock(kind)) return unlessEarlier(Kind.Block);
+  // No receipt finds credit, so only another reset takes it back.
+  if (kind === Kind.Grant) return rate.algorithm.creditEndsAt ? unlessEarlier(Kind.Reset) : [];
+  const hasSpent = isCharge(kind)
+    ? outcome.decisions.every(isAllowed)
+    : kind === Kind.Renew || (kind === Kind.Spend && !settlesLastPeriod(operation, outcome.storeNow));
+  const receipt = outcome.decisions[index].receipt ?? receiptByTime(at, amount);
+  return hasSpent && amount > 0 ? [new Edit(operation, Kind.Refund, amount, receipt, moment)] : [];
 }

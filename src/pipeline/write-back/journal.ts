@@ -10,6 +10,13 @@ export interface Moment {
   readonly serial: number;
 }
 
+/** Its time, and the next place in the order. */
+export const justAfter = ({ at, offsetMs, serial }: Moment): Moment => ({
+  at,
+  offsetMs,
+  serial: serial + 2 ** -10,
+});
+
 /** An edit in the journal. */
 export class Edit extends Operation implements Moment {
   override readonly at: number;
@@ -114,10 +121,16 @@ function withRepeats(items: readonly Item[], ended: readonly Edit[], inDoubt: bo
       changesBlock(edit.kind) && edit.serial > first.serial && state !== "owed" && !ended.includes(edit),
   );
   if (!inDoubt && !later.some(({ state }) => state === "done")) return items;
-  const repeats = later.map(({ edit }) => {
-    const moment = { ...edit, serial: edit.serial + 2 ** -10 };
-    return new Edit(edit, edit.kind === Kind.Pause ? Kind.Pause : Kind.Block, edit.amount, undefined, moment);
-  });
+  const repeats = later.map(
+    ({ edit }) =>
+      new Edit(
+        edit,
+        edit.kind === Kind.Pause ? Kind.Pause : Kind.Block,
+        edit.amount,
+        undefined,
+        justAfter(edit),
+      ),
+  );
   const isRepeated = (item: Item): boolean =>
     later.includes(item) && item.state === "done" && item.edit.kind !== Kind.Reset;
   return inserted(
@@ -127,11 +140,19 @@ function withRepeats(items: readonly Item[], ended: readonly Edit[], inDoubt: bo
   );
 }
 
-/** The store takes a block or a reset for one that comes late by its time. This instance's own calls must not make it so. */
-function askedAfter(items: readonly Item[], ran: readonly Edit[], ranAt = -Infinity): Item[] {
+/**
+ * The store takes a block or a reset for one that comes late by its time. This instance's own calls must not make it so.
+ * A call in doubt may have run much later, so a reset stays where it is, and `undoingOf` follows it.
+ */
+function askedAfter(
+  items: readonly Item[],
+  ran: readonly Edit[],
+  inDoubt: boolean,
+  ranAt = -Infinity,
+): Item[] {
   // A block is compared with other blocks alone. To move it past a charge would undo what other instances have asked for.
   const moves = (kind: Kind): boolean =>
-    kind === Kind.Reset || (kind === Kind.Block && ran.some((edit) => changesBlock(edit.kind)));
+    (kind === Kind.Reset && !inDoubt) || (kind === Kind.Block && ran.some((edit) => changesBlock(edit.kind)));
   return items.map((item) => {
     const { edit, state } = item;
     if (state !== "owed" || !moves(edit.kind) || edit.at >= ranAt) return item;
@@ -172,7 +193,7 @@ export function nextJournal(journal: Journal | undefined, event: JournalEvent): 
       break;
     case "answered":
       items = marked(withRepeats(items, event.edits, false), event.edits, "done");
-      items = askedAfter(items, event.edits, event.ranAt);
+      items = askedAfter(items, event.edits, false, event.ranAt);
       calls--;
       break;
     case "timed-out":
@@ -184,7 +205,7 @@ export function nextJournal(journal: Journal | undefined, event: JournalEvent): 
         event.ranAt !== undefined
           ? marked(withRepeats(items, event.edits, true), event.edits, "done")
           : without(items, event.edits);
-      items = inserted(askedAfter(items, event.edits, event.ranAt), event.owed, "owed");
+      items = inserted(askedAfter(items, event.edits, true, event.ranAt), event.owed, "owed");
       doubts--;
   }
   items = tidied(items, doubts);

@@ -12,7 +12,7 @@ import { isAllowed, type LimitDecision } from "../../decision.js";
 import type { OnOutcome } from "../connection/shard-call.js";
 import type { KeyRecord, SharedLocalState, SharedOperation } from "../key-record.js";
 import type { KeyRecords } from "../key-records.js";
-import { correctionsOf, localReceiptOf } from "./corrections.js";
+import { correctionsOf, localReceiptOf, undoingOf } from "./corrections.js";
 import { Edit, type Item, type Journal, type JournalEvent, type Moment, nextJournal } from "./journal.js";
 import { addSpending, issueLocalReceipt, refundSpending, takeSpending } from "./owed-spending.js";
 
@@ -41,6 +41,11 @@ function hasLapsed({ kind, rate, amount, at, offsetMs }: Edit): boolean {
 /** Whether the store may lack the key's last pause, block, unblock or reset. */
 export const owesBlockChange = ({ journal }: KeyRecord): boolean =>
   journal?.items.some(({ edit, state }) => state !== "done" && changesBlock(edit.kind)) === true;
+
+const resetOwedSince = ({ journal }: KeyRecord, { serial }: Moment): Edit | undefined =>
+  journal?.items.findLast(
+    (item) => isOwed(item) && item.edit.kind === Kind.Reset && item.edit.serial > serial,
+  )?.edit;
 
 /** Whether the operation must be decided here, as it could overtake something that the store has to get first. */
 export function mustWait(
@@ -141,8 +146,11 @@ export class Ledger {
       for (const [index, record] of records.entries()) {
         const edits = sent?.[index] ?? [];
         const askedAt = operations[index] instanceof Edit ? moment : (edits[0] ?? moment);
+        const reset = resetOwedSince(record, askedAt);
         const owed = indexesOf(index).flatMap((one) =>
-          correctionsOf(operations, one, askedAt, allowedHere, outcome),
+          reset && typeof outcome === "object" && outcome.storeNow > reset.at
+            ? undoingOf(operations[one], one, reset, outcome)
+            : correctionsOf(operations, one, askedAt, allowedHere, outcome),
         );
         this.note(record, { type: "resolved", edits, ranAt, owed });
       }

@@ -2,7 +2,7 @@
 import { sleep } from "../clock.js";
 import { lastingLimits } from "../ledger.js";
 import { between, pick, sample } from "../random.js";
-import { localTimeDoubtMs, lostData, mayForgetBlock, mayRestoreBlock, takesEffectBy } from "../tolerances.js";
+import { localTimeDoubtMs, lostData, mayForgetBlock, mayRestoreBlock, ranBy } from "../tolerances.js";
 
 /** A key that is being denied may take a second to show another instance's edit. */
 const DENY_CACHE_MS = 1050;
@@ -81,9 +81,8 @@ export function lateEdits(sim) {
 
   async function round() {
     const key = `late-${rounds++}-key`;
-    let check;
     const first = await sim.using(pick(sim.running), async (instance) => {
-      check = await sim.ask(instance, app, "check", key);
+      await sim.ask(instance, app, "check", key);
       await sleep(between(0, 500));
       return sim.ask(instance, app, pick(["reset", "unblock"]), key);
     });
@@ -91,7 +90,7 @@ export function lateEdits(sim) {
     const later = [await sim.anywhere(app, "spend", key, 30), await sim.anywhere(app, "block", key, "1h")];
     sim.audit(async (auditor) => {
       const doubtMs = [first, ...later].reduce((ms, call) => ms + localTimeDoubtMs(sim, call, key), 0);
-      if (takesEffectBy(first, check, key) + doubtMs >= later[0].from) return;
+      if (ranBy(first) + doubtMs >= later[0].from) return;
       if (lostData(sim, key) || later.some(({ instance }) => instance.abandoned)) return;
       if (first.value === false) sim.count("edits that were written back late");
       const { reason } = (await sim.ask(auditor, app, "peek", key)).value;
