@@ -1,5 +1,5 @@
 import type { Rate } from "../algorithms/algorithm.js";
-import { isCharge, Kind, type Operation } from "../algorithms/operation.js";
+import { isCharge, isEdit, Kind, type Operation } from "../algorithms/operation.js";
 import { type LimitDecision, spentOf } from "../decision.js";
 
 /** A key that had nothing spent is taken as such for this long. */
@@ -38,10 +38,12 @@ export class LastKnown {
 
   /** `charged` says that the operation's list was allowed. */
   note(operation: Operation, decision: LimitDecision, charged: boolean, now: number): void {
-    const blocked = decision.reason === "blocked";
-    this.blockedUntil = blocked ? now + Math.min(decision.retryAfterMs, decision.resetMs) : 0;
     // A blocked key shows no credit, and its reset time does not say when its spending is back.
-    if (blocked) return;
+    if (decision.reason === "blocked") {
+      this.#noteBlocked(operation, decision, now);
+      return;
+    }
+    this.blockedUntil = 0;
     const { rate } = operation;
     const spent = spentOf(decision, rate);
     const lifeMs = this.resetAt - now;
@@ -56,6 +58,13 @@ export class LastKnown {
     this.spent = spent;
     this.seenAt = now;
     this.resetAt = now + decision.resetMs;
+  }
+
+  /** If the cost does not fit either, the wait may be the limit's. An end that is known already then stands. */
+  #noteBlocked({ kind, rate, amount }: Operation, decision: LimitDecision, now: number): void {
+    const until = now + Math.min(decision.retryAfterMs, decision.resetMs);
+    const fits = isEdit(kind) || decision.used + amount <= rate.capacity;
+    this.blockedUntil = fits || this.blockedUntil <= now ? until : Math.min(until, this.blockedUntil);
   }
 
   /** For a reset that is asked for here. */

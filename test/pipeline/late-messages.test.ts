@@ -201,3 +201,31 @@ for (const kind of ["node-redis", "createStore"])
             expect(await start(limits).peek("ann")).toMatchObject({ reason: "ok", used: 30, remaining: 970 });
           },
         );
+
+for (const kind of ["node-redis", "createStore"])
+  scene(`a short block on a spent quota is put back for no longer: ${kind}`, kind, async (start, server) => {
+    const one = start();
+    await one.spend("ann", 1000);
+    await one.block("ann", "20s");
+    await sleep(2000);
+    expect((await one.check("ann")).reason).toBe("blocked");
+    server.restart();
+    one.link.reconnect();
+    await one.check("bob");
+    await sleep(RECOVERY_MS);
+    expect((await start().peek("ann")).reason).toBe("blocked");
+    await sleep(20_000);
+    expect(await start().grant("ann", 10)).toMatchObject({ reason: "ok", remaining: 10 });
+  });
+
+scene("and it lasts no longer in an outage", "node-redis", async (start) => {
+  const one = start();
+  await one.spend("ann", 1000);
+  await one.block("ann", "5s");
+  await sleep(2000);
+  await one.check("ann");
+  Object.assign(one.link, { cut: "reset" }).reconnect();
+  await sleep(RECOVERY_MS);
+  expect(await one.check("ann")).toMatchObject({ reason: "limit", degraded: true });
+  one.link.mend();
+});

@@ -116,7 +116,8 @@ export const SHARE_RETRY_MS = 5000;
 
 /**
  * A share may be smaller than what a client needs, but the store denies no client that is under its limit. Its calls
- * can only bunch up: by reaching the store late, or by a step of the server's clock.
+ * can only bunch up: by reaching the store late, by waiting longer than a period for a first connection and then passing
+ * without the store, or by a step of the server's clock.
  */
 export function mayDenyUnderLimit(sim, call, key, calls, perMs) {
   if (!call.confirmed) return mayDegrade(sim, call);
@@ -125,7 +126,8 @@ export function mayDenyUnderLimit(sim, call, key, calls, perMs) {
     isRecent(ranAt) && !isPrompt({ sentAt, answeredAt: ranAt }) && has(keys, key);
   return (
     calls.some(
-      ({ confirmed, from, to }) => confirmed && isRecent(to) && !isPrompt({ sentAt: from, answeredAt: to }),
+      ({ confirmed, from, to }) =>
+        isRecent(to) && (confirmed ? !isPrompt({ sentAt: from, answeredAt: to }) : to - from > perMs),
     ) ||
     sim.instances.some(({ messages }) => messages.some(ranLate)) ||
     serverClockStepped(sim, 0, call.to)

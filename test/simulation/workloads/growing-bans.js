@@ -19,7 +19,7 @@ export function growingBans(sim) {
   const app = sim.app("growing bans", open, { onEvent });
 
   sim.client(500, async () => {
-    const key = `repeater ${announced.size}`;
+    const key = `repeater-${announced.size}`;
     // A denial may take four calls: the charge, a second look, the ban and its mark.
     const checkOn = (instance) =>
       sim.using(instance, () =>
