@@ -4,7 +4,6 @@ import { Agent, get } from "node:http";
 import { createServer } from "node:net";
 import { Pool } from "undici";
 import { COMMAND } from "../../test/support/command.js";
-import { requireInstalled } from "../../test/support/programs.js";
 import { startProcess } from "../../test/support/server-process.js";
 import { timesFastest } from "../support/compare.js";
 import { LIMIT } from "../support/limiters.js";
@@ -169,7 +168,6 @@ export async function prepare(name, { file }) {
 }
 
 function start() {
-  requireInstalled("wrk");
   return { settings: { file: writeAccounts(newFolder()("accounts.csv")) } };
 }
 

@@ -1,6 +1,5 @@
 // What it costs the proxy to count by a field of the body.
 import { send } from "../../test/support/http-client.js";
-import { requireInstalled } from "../../test/support/programs.js";
 import { startProcess } from "../../test/support/server-process.js";
 import { timesFastest } from "../support/compare.js";
 import { LIMIT } from "../support/limiters.js";
@@ -24,7 +23,6 @@ function bodyOf(bytes, email) {
 }
 
 async function start() {
-  requireInstalled("wrk");
   const { match, stop } = await startProcess(process.execPath, ["-e", UPSTREAM], /port (\d+)\n/);
   return { settings: { upstream: match[1] }, stop };
 }

@@ -166,7 +166,7 @@ export const scenarios = Object.keys(INTERFACES).map((through) => ({
   unit: "share of the requests a second under a rule by address",
   contenders: ["headgate"],
   settings: { through },
-  start: () => ["wrk", "nginx"].forEach(requireInstalled),
+  start: () => requireInstalled("nginx"),
   runMs: 120,
   generations: 1,
   rounds: 3,

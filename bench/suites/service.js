@@ -113,7 +113,7 @@ export async function prepare(name, settings) {
 }
 
 async function start(proxying) {
-  for (const program of ["wrk", "nginx"]) requireInstalled(program);
+  requireInstalled("nginx");
   const redis = await startServer();
   // nginx is the upstream, so that the upstream takes little of the two cores.
   const upstream = proxying ? await nginx(newFolder(), "") : undefined;

@@ -1,6 +1,7 @@
 import { spawn } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { text } from "node:stream/consumers";
+import { requireInstalled } from "../../test/support/programs.js";
 import { temporaryFolder } from "../../test/support/server-process.js";
 import { RUN_MS } from "./load.js";
 
@@ -9,6 +10,7 @@ let scripts = 0;
 
 /** Returns a function that has wrk send these requests in turn over 64 connections, and gives the requests a second. */
 export function wrkOn(port, requests, expectsDenials = false) {
+  requireInstalled("wrk");
   folder ??= temporaryFolder((remove) => process.once("exit", remove));
   const script = folder(`load-${++scripts}.lua`);
   writeFileSync(
