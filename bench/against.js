@@ -1,6 +1,7 @@
 // Measures this checkout beside an earlier commit, on a short list of workloads.
 import { buildCommit, CHECKOUT, hasCommit } from "../test/support/released.js";
 import { temporaryFolder } from "../test/support/server-process.js";
+import { startOf } from "./suites/cas.js";
 import { ON as WITH_PREFETCH } from "./suites/prefetch.js";
 import { startNothing, startServer } from "./suites/redis.js";
 import { STARTS } from "./suites/sql.js";
@@ -64,6 +65,12 @@ const WORKLOADS = [
     // Four processes share two cores with Postgres, so V8 takes this long to compile their code.
     warmUpRounds: 24,
   })),
+  {
+    title: "Memcached, 256 in flight, 10,000 keys",
+    suite: "cas",
+    start: startOf("Memcached"),
+    settings: { kind: "Memcached", keyCount: 10_000 },
+  },
   { title: "Service, gRPC", suite: "grpc", allFields: true, runMs: 500, warmUpRounds: 3 },
 ];
 

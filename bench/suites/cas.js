@@ -41,7 +41,7 @@ async function plainSwap(address) {
   };
 }
 
-async function checkOf(name, { kind, address }) {
+async function checkOf(name, { kind, address, prefix }) {
   if (name === PLAIN_SWAP) return plainSwap(address);
   if (name !== "headgate")
     return flexible(
@@ -50,7 +50,7 @@ async function checkOf(name, { kind, address }) {
     );
   const store =
     kind === "Memcached"
-      ? (await import("headgate/memcached")).memcachedStore({ servers: [address] })
+      ? (await import("headgate/memcached")).memcachedStore({ servers: [address], prefix })
       : (await import("headgate/hazelcast")).hazelcastStore({ members: [address], clusterName: "test" });
   return (await limiterOn(store)).check;
 }
@@ -75,16 +75,18 @@ const KINDS = {
   },
 };
 
+export const startOf = (kind) => async () => {
+  const { address, stop } = await KINDS[kind].start();
+  return { settings: { address }, stop };
+};
+
 const scenario = (kind, keyCount, atLeast) => ({
   title: `${kind}, 256 in flight, ${keyCount === 1 ? "one hot key" : "10,000 keys"}`,
   unit: "checks a second",
   contenders: ["headgate", ...KINDS[kind].peers],
   generations: kind === "Hazelcast" ? 1 : undefined,
   rounds: kind === "Hazelcast" ? 5 : 3,
-  async start() {
-    const { address, stop } = await KINDS[kind].start();
-    return { settings: { address }, stop };
-  },
+  start: startOf(kind),
   settings: { kind, keyCount },
   goals: [timesFastest(KINDS[kind].label, KINDS[kind].peers, atLeast)],
 });

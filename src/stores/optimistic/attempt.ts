@@ -159,7 +159,7 @@ export class Attempt {
     if (!marking || !marked) return writes;
     const { write, draft, effectMs } = marked;
     const keptMs = Math.min(effectMs, this.#isLoneUnit() ? KEEP_MS.loneUnit : KEEP_MS.most);
-    const id = marking.ids.open(draft.now + keptMs, draft.ids);
+    const id = marking.ids.next(write.key, draft.ids, draft.now + keptMs);
     const doubtfulFrom = keptMs < effectMs ? draft.now + keptMs : Infinity;
     this.mark = {
       id,
@@ -185,7 +185,7 @@ export class Attempt {
     own?: WriteId,
   ): void {
     const { now } = draft;
-    const kept = draft.ids.length > 0 ? ids.toKeep(draft.ids, now) : [];
+    const kept = draft.ids.length > 0 ? ids.toKeep(write.key, draft.ids, now) : [];
     if (own) kept.unshift(own);
     for (const id of kept) write.ttlMs = Math.max(write.ttlMs, leftMs(id, now));
     const label = labelFor?.(draft.operation as Operation, write.key);

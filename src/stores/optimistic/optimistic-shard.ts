@@ -4,6 +4,7 @@ import type { Attempt, Mark, Marking } from "./attempt.js";
 import type { Backend } from "./backend.js";
 import { Guesses } from "./guesses.js";
 import { inquire } from "./inquiry.js";
+import { OpenWrites } from "./open-writes.js";
 import { Pacing } from "./pacing.js";
 import type { StoredKeys } from "./stored-keys.js";
 import {
@@ -32,8 +33,7 @@ const sleep = (ms: number): Promise<void> => new Promise((resolve) => setTimeout
 export class OptimisticShard implements Shard {
   readonly server: string;
   readonly #queue: TransactionQueue;
-  /** The writes whose outcome is not known yet. */
-  readonly #open = new Set<SentWrite>();
+  readonly #open = new OpenWrites();
   readonly #marking: Marking;
   readonly #pacing = new Pacing();
   #recoveries = 0;
@@ -44,7 +44,7 @@ export class OptimisticShard implements Shard {
     private readonly keys: StoredKeys,
     maxValueBytes: number,
   ) {
-    this.#marking = { ids: new WriteIds(), maxValueBytes, labelFor: backend.list && keys.labelFor };
+    this.#marking = { ids: new WriteIds(this.#open), maxValueBytes, labelFor: backend.list && keys.labelFor };
     this.server = backend.server;
     this.#queue = new TransactionQueue(backend, this.#pacing, (transaction) => void this.#run(transaction));
   }
@@ -54,7 +54,8 @@ export class OptimisticShard implements Shard {
   }
 
   inquire(): void {
-    for (const write of this.#open) if (write.calls.some((call) => call.withdrawn)) void this.#inquire(write);
+    for (const write of this.#open.all())
+      if (write.calls.some((call) => call.withdrawn)) void this.#inquire(write);
   }
 
   get drops(): number | undefined {
@@ -111,7 +112,7 @@ export class OptimisticShard implements Shard {
       const { writing } = transaction;
       const cause = String((error as Error | undefined)?.message ?? error);
       const inquiring = writing?.calls.some((call) => call.wantsOutcome);
-      if (writing && !inquiring) this.#close(writing);
+      if (writing && !inquiring) this.#open.close(writing);
       this.#queue.releaseKeys(transaction, []);
       for (const { call } of transaction.calls.splice(0))
         call.reject({ cause, scope: "server", inquiring: inquiring && call.mayHaveRun });
@@ -187,7 +188,7 @@ export class OptimisticShard implements Shard {
     const writes = attempt.writes(this.#marking);
     if (writes.length > 0) {
       const calls = transaction.calls.slice(0, attempt.callCount).map(({ call }) => call);
-      const write = { attempt, transaction, calls, sentAt };
+      const write = { attempt, mark: attempt.mark as Mark, transaction, calls, sentAt };
       const writtenAt = performance.now();
       for (const call of calls) {
         call.sentAt = writtenAt;
@@ -198,7 +199,7 @@ export class OptimisticShard implements Shard {
       const written = await this.backend.write(writes, time.latest, guessed);
       transaction.writing = undefined;
       // An inquiry has ended its calls.
-      if (!this.#close(write)) return true;
+      if (!this.#open.close(write)) return true;
       if (!written) return false;
       this.#guesses.noteWritten(memoryOf, writes, written);
     }
@@ -211,20 +212,13 @@ export class OptimisticShard implements Shard {
     return true;
   }
 
-  /** Says whether the write was still open. */
-  #close(write: SentWrite): boolean {
-    const wasOpen = this.#open.delete(write);
-    if (wasOpen) this.#marking.ids.close((write.attempt.mark as Mark).id);
-    return wasOpen;
-  }
-
   /** If the server fails to tell, the write stays open, and is asked about again. */
   async #inquire(write: SentWrite): Promise<void> {
-    const { attempt, transaction, calls, sentAt } = write;
+    const { attempt, mark, transaction, calls, sentAt } = write;
     const outcome = calls.some((call) => call.wantsOutcome)
-      ? await inquire(this.backend, attempt.mark as Mark, this.#marking.maxValueBytes).catch(() => undefined)
+      ? await inquire(this.backend, mark, this.#marking.maxValueBytes).catch(() => undefined)
       : "unknown";
-    if (!outcome || !this.#close(write)) return;
+    if (!outcome || !this.#open.close(write)) return;
     // The calls behind it need not wait for an answer that may never come.
     const behind = transaction.calls.splice(0).filter(({ call }) => !calls.includes(call));
     this.#queue.detach(transaction);

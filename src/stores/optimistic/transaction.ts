@@ -1,6 +1,6 @@
 import { isCharge } from "../../algorithms/operation.js";
 import { type Call, WITHDRAWN } from "../contract/driver.js";
-import { Attempt, type Items, type KeyedCall, type TimeRange } from "./attempt.js";
+import { Attempt, type Items, type KeyedCall, type Mark, type TimeRange } from "./attempt.js";
 import type { KeyMemory } from "./guesses.js";
 
 /** Calls that share a read and a write. A call on one of its keys joins it, rather than conflict with it. */
@@ -21,6 +21,7 @@ export interface Transaction {
 
 export interface SentWrite {
   readonly attempt: Attempt;
+  readonly mark: Mark;
   readonly transaction: Transaction;
   readonly calls: Call[];
   readonly sentAt: number;

@@ -17,28 +17,24 @@ export function leftMs([until]: WriteId, now: number): number {
 export const includesId = (ids: readonly WriteId[], [until, writer]: WriteId): boolean =>
   ids.some((id) => id[0] === until && id[1] === writer);
 
-/** The ids of one shard's writes. */
+/** The ids of one shard's writes. An id is only ever looked for in one key, so those of different keys may be alike. */
 export class WriteIds {
   readonly #writer = Math.floor(Math.random() * 2 ** 32);
-  /** The times of those whose outcome is not known yet. */
-  readonly #open = new Set<number>();
 
-  /** The stored ids that a new value must keep, the longest-lived first. */
-  toKeep(stored: readonly WriteId[], now: number): WriteId[] {
+  constructor(private readonly open: { hasId(key: string, until: number): boolean }) {}
+
+  /** The key's stored ids that its new value must keep, the longest-lived first. */
+  toKeep(key: string, stored: readonly WriteId[], now: number): WriteId[] {
     return stored
-      .filter((id) => leftMs(id, now) > 0 && (id[1] !== this.#writer || this.#open.has(id[0])))
+      .filter((id) => leftMs(id, now) > 0 && (id[1] !== this.#writer || this.open.hasId(key, id[0])))
       .sort((a, b) => leftMs(b, now) - leftMs(a, now));
   }
 
-  /** A new id, which differs from the stored ones. `close` must follow. */
-  open(keptUntil: number, stored: readonly WriteId[]): WriteId {
+  /** A new id, which differs from the key's stored ones and from those of its open writes. */
+  next(key: string, stored: readonly WriteId[], keptUntil: number): WriteId {
     let until = Math.ceil(keptUntil) >>> 0;
-    while (this.#open.has(until) || includesId(stored, [until, this.#writer])) until = (until + 1) >>> 0;
-    this.#open.add(until);
+    while (this.open.hasId(key, until) || includesId(stored, [until, this.#writer]))
+      until = (until + 1) >>> 0;
     return [until, this.#writer];
-  }
-
-  close([until]: WriteId): void {
-    this.#open.delete(until);
   }
 }
