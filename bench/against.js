@@ -4,6 +4,7 @@ import { temporaryFolder } from "../test/support/server-process.js";
 import { startOf } from "./suites/cas.js";
 import { ON as WITH_PREFETCH } from "./suites/prefetch.js";
 import { startNothing, startServer } from "./suites/redis.js";
+import { ON_REDIS } from "./suites/service.js";
 import { STARTS } from "./suites/sql.js";
 import { briefFigures, briefLine, measure, speedOf, typicalOf } from "./support/compare.js";
 
@@ -70,6 +71,15 @@ const WORKLOADS = [
     suite: "cas",
     start: startOf("Memcached"),
     settings: { kind: "Memcached", keyCount: 10_000 },
+  },
+  {
+    title: "Service, /auth on Redis",
+    suite: "service",
+    name: ON_REDIS,
+    start: startServer,
+    settings: { endpoint: "/auth" },
+    runMs: 350,
+    warmUpRounds: 4,
   },
   { title: "Service, gRPC", suite: "grpc", allFields: true, runMs: 500, warmUpRounds: 3 },
 ];

@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { createServer } from "node:http";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { SignJWT } from "jose";
 import { COMMAND } from "../../test/support/command.js";
@@ -15,7 +16,7 @@ import { startServer } from "./redis.js";
 
 const BARE = "bare node:http";
 const NO_RULES = "headgate with no rules";
-const ON_REDIS = "headgate on Redis";
+export const ON_REDIS = "headgate on Redis";
 const TWO_WORKERS = "two workers on Redis";
 const NO_FLEET_VIEW = "the same with no fleet view";
 const DENYING = "headgate denying all";
@@ -41,7 +42,7 @@ async function bareServer(isCheck) {
   return server.address().port;
 }
 
-async function headgate(name, path, { url, upstream, command = COMMAND }) {
+async function headgate(name, path, { url, upstream, prefix = "bench", build, command = COMMAND }) {
   const rule = { name: "api", match: "/api/**", limits: `${name === DENYING ? 0 : LIMIT}/minute` };
   const extras = {
     [NO_RULES]: { rules: [] },
@@ -52,10 +53,10 @@ async function headgate(name, path, { url, upstream, command = COMMAND }) {
   };
   writeFileSync(
     path("policy.json"),
-    JSON.stringify({ name: "bench", trustProxy: 1, rules: [rule], ...extras[name] }),
+    JSON.stringify({ name: prefix, trustProxy: 1, rules: [rule], ...extras[name] }),
   );
   const args = [
-    command,
+    build ? join(build, "dist/cli/main.js") : command,
     "serve",
     "--policy",
     path("policy.json"),
