@@ -209,3 +209,16 @@ test("h3 and SvelteKit count by a field of the body", async () => {
   for (const port of ports)
     expect(await statuses(port, as("ann"), as("bob"), as("ann"))).toEqual([200, 200, 429]);
 });
+
+test("a body that comes in pieces, cut inside a character, has the key of a whole one", async () => {
+  const handler = forFetch({ limits: "1/hour", by: "body:user" })(async (request) =>
+    Response.json(await request.json()),
+  );
+  const bytesOf = (user) => new TextEncoder().encode(JSON.stringify({ user }));
+  const inPieces = (user) => ReadableStream.from([...bytesOf(user)].map((byte) => Uint8Array.of(byte)));
+  const post = (body) => handler(new Request("http://localhost/", { method: "POST", body, duplex: "half" }));
+
+  expect(await (await post(inPieces("zoë"))).json()).toEqual({ user: "zoë" });
+  expect((await post(inPieces("zoé"))).status).toBe(200);
+  expect((await post(bytesOf("zoë"))).status).toBe(429);
+});
