@@ -45,7 +45,7 @@ export async function prepare(_name, { kind, keyCount }) {
 
 export const scenarios = Object.keys(STORES).flatMap((kind) =>
   [1, 100_000].map((keyCount) => ({
-    title: `Calls, ${kind}, ${keyCount === 1 ? "one key" : "100,000 keys"}`,
+    title: `Each call, ${kind}, ${keyCount === 1 ? "one key" : "100,000 keys"}`,
     unit: `calls a second, with ${IN_FLIGHT} in flight`,
     contenders: ["headgate"],
     settings: { kind, keyCount },
