@@ -1,8 +1,8 @@
 import { writeFileSync } from "node:fs";
-import { join } from "node:path";
 import protobuf from "protobufjs";
 import { METHOD_PATH, messageTypes } from "../../build/service/envoy/messages.js";
 import { frame } from "../../build/service/grpc/framing.js";
+import { commandIn } from "../../test/support/command.js";
 import { CHECKOUT } from "../../test/support/released.js";
 import { startProcess, temporaryFolder } from "../../test/support/server-process.js";
 import { timesFastest } from "../support/compare.js";
@@ -26,7 +26,7 @@ const EMPTY_SERVER = `
 function serviceArguments(build) {
   const policy = temporaryFolder((remove) => process.once("exit", remove))("policy.json");
   writeFileSync(policy, JSON.stringify({ rules: [{ name: "api", limits: `${LIMIT}/minute` }] }));
-  const command = join(build, "dist/cli/main.js");
+  const command = commandIn(build);
   return [command, "serve", "--policy", policy, "--port", "0", "--admin-port", "0", "--grpc-port", "0"];
 }
 

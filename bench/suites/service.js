@@ -1,10 +1,9 @@
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { createServer } from "node:http";
-import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { SignJWT } from "jose";
-import { COMMAND } from "../../test/support/command.js";
+import { COMMAND, commandIn } from "../../test/support/command.js";
 import { startNginx } from "../../test/support/gateways.js";
 import { requireInstalled } from "../../test/support/programs.js";
 import { onFreePort, startProcess, temporaryFolder } from "../../test/support/server-process.js";
@@ -56,7 +55,7 @@ async function headgate(name, path, { url, upstream, prefix = "bench", build, co
     JSON.stringify({ name: prefix, trustProxy: 1, rules: [rule], ...extras[name] }),
   );
   const args = [
-    build ? join(build, "dist/cli/main.js") : command,
+    build ? commandIn(build) : command,
     "serve",
     "--policy",
     path("policy.json"),

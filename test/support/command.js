@@ -1,7 +1,10 @@
 import { execFile } from "node:child_process";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 
-export const COMMAND = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
+/** The `headgate` command of the checkout that is built in this folder. */
+export const commandIn = (folder) => join(folder, "dist/cli/main.js");
+export const COMMAND = commandIn(fileURLToPath(new URL("../../", import.meta.url)));
 
 /** Runs `headgate` to its end. `json` is its output, parsed, if it was asked for that. */
 export function headgate(args, { input = "", env } = {}) {

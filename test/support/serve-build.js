@@ -1,4 +1,4 @@
-import { join } from "node:path";
+import { commandIn } from "./command.js";
 import { send } from "./http-client.js";
 import { startProcess } from "./server-process.js";
 import { asking, post } from "./service.js";
@@ -6,7 +6,7 @@ import { asking, post } from "./service.js";
 /** Runs `headgate serve` from the build in the folder, on loopback, until it is stopped. It may outlast a test. */
 export async function serveBuild(folder, policyFile) {
   const flags = ["--policy", policyFile, "--port", "0", "--admin-port", "0"];
-  const line = [join(folder, "dist/cli/main.js"), "serve", ...flags];
+  const line = [commandIn(folder), "serve", ...flags];
   const running = await startProcess(process.execPath, line, /^.*"listening".*\n/m);
   const { url, adminUrl, adminToken } = JSON.parse(running.match[0]);
   const [port, adminPort] = [url, adminUrl].map((one) => Number(new URL(one).port));
