@@ -7,7 +7,10 @@ type Bytes = Uint8Array<ArrayBuffer>;
 const copies = new WeakMap<Request, Promise<Bytes>>();
 const utf8 = new TextDecoder();
 
-/** Through a `Blob`, a rule by a field of the body serves about 15% fewer requests on Node. */
+/**
+ * With a `Blob` in its place, a rule by a field of the body serves about 15% fewer requests on Node.
+ * `concatBytes` takes each chunk as an argument, so a body of very many chunks would overflow the stack.
+ */
 function joined(chunks: Bytes[], length: number): Bytes {
   const whole = new Uint8Array(length);
   let at = 0;

@@ -2,8 +2,8 @@ import type { SentWrite } from "./transaction.js";
 
 /** The writes whose outcome is not known yet, by the key in which each has left its id. */
 export class OpenWrites {
-  // V8's discarded hash tables keep their members until a full collection, so a write leaves through its own array.
-  // In a Set, the writes made Memcached's checks a third slower.
+  // A Set of writes makes Memcached's checks a third slower. When V8 resizes a Set or Map, the old table keeps its
+  // members alive until a full collection. Here it keeps only arrays, which `close` has emptied.
   readonly #byKey = new Map<string, SentWrite[]>();
 
   all(): SentWrite[] {
